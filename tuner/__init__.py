@@ -1,0 +1,49 @@
+"""Finds the fastest correct VectorDistribute lowering config for an IREE GPU kernel."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tuner.commands.catalogue import Catalogue, catalogue
+    from tuner.commands.check import Checked, check
+    from tuner.commands.search import search
+    from tuner.errors import TunerError
+    from tuner.kernel.config import Config
+    from tuner.progress import Progress
+    from tuner.study.results import Results, Trial
+    from tuner.verdict import Verdict
+
+__all__ = [
+    "Catalogue",
+    "Checked",
+    "Config",
+    "Progress",
+    "Results",
+    "Trial",
+    "TunerError",
+    "Verdict",
+    "catalogue",
+    "check",
+    "search",
+]
+
+# Imported on first use: `tuner --help` needs none of them, and a GPU host has no compiler.
+_HOMES = {
+    "commands.catalogue": ("Catalogue", "catalogue"),
+    "commands.check": ("Checked", "check"),
+    "commands.search": ("search",),
+    "errors": ("TunerError",),
+    "kernel.config": ("Config",),
+    "progress": ("Progress",),
+    "study.results": ("Results", "Trial"),
+    "verdict": ("Verdict",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"tuner.{module}"), name)
+    raise AttributeError(f"module 'tuner' has no attribute '{name}'")

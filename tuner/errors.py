@@ -1,0 +1,18 @@
+"""The error that reaches the user as one line."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class TunerError(Exception):
+    """Bad input or an unusable environment. The message names the cause; the CLI exits 2."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> TunerError:
+    """The error for a name that is not among `known`, with the nearest one suggested."""
+    names = list(known)
+    nearest = get_close_matches(name, names, n=1)
+    hint = f" (did you mean '{nearest[0]}'?)" if nearest else ""
+    return TunerError(f"unknown {kind} '{name}'{hint}; choose from: {', '.join(names)}")

@@ -1,0 +1,45 @@
+"""Reading users' text files and replacing ours atomically."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from pathlib import Path
+
+from tuner.errors import TunerError
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise TunerError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_text(path: Path) -> str:
+    """The text of `path` with Unix line ends, whatever editor saved it."""
+    data = read_bytes(path)
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    # A stray Latin-1 byte can only be in a comment or a string, so it need not stop anything.
+    text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise TunerError(f"{path} is a binary file, not text")
+    if not text.strip():
+        raise TunerError(f"{path} is empty")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Replace `path` so that a reader, or a crash, sees the old file or the new one whole."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        if partial.is_file():
+            partial.unlink()
+        raise TunerError(f"cannot write {path}: {error.strerror}") from None

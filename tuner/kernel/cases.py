@@ -1,0 +1,86 @@
+"""Finding the kernels of an existing lit test, and the target that each is for."""
+
+import re
+from dataclasses import dataclass
+
+from tuner.errors import TunerError
+from tuner.kernel.tunable import with_target
+from tuner.toolchain import mlir
+from tuner.toolchain.target import BACKENDS, Backend, Target, known_targets, load_target
+
+_SPLIT_MARKER = re.compile(r"^[ \t]*// -----[ \t]*$", re.MULTILINE)
+_TARGET_FLAG = re.compile(r"--iree-gpu-test-target[= ]['\"]?(\w+)")
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    source: str  # One function.
+    target: Target
+    target_assumed: bool  # The file names a vendor, but no architecture.
+
+
+def read_cases(text: str, origin: str, target: Target | None) -> list[Case]:
+    """Every function of every `// -----` part. `target` replaces the one in the file."""
+    commands = " ".join(re.findall(r"//\s*RUN:(.*)", text))
+    cases, lines_before = [], 0
+    for part in _SPLIT_MARKER.split(text):
+        # Leading blank lines keep the line numbers of errors true.
+        module = mlir.parse("\n" * lines_before + part, origin)
+        lines_before += part.count("\n")
+        functions = [
+            f for f in mlir.find(module.operation, "func.func") if len(f.regions[0].blocks)
+        ]
+        for function in functions:
+            stands_alone = (
+                len(mlir.body(module.operation)) == 1 and function.parent == module.operation
+            )
+            source = part if stands_alone else mlir.text_of(function)
+            cases.append(_case(function, source, commands, origin, target))
+    if not cases:
+        raise TunerError(f"{origin} has no func.func to check")
+    return cases
+
+
+def _case(
+    function: mlir.Operation, source: str, commands: str, origin: str, wanted: Target | None
+) -> Case:
+    name, attribute = mlir.symbol(function), _target_attribute(function)
+    in_attribute, in_flag = re.search(r'arch = "(\w+)"', attribute), _TARGET_FLAG.search(commands)
+    named = in_attribute or in_flag
+    backend = _backend(attribute, commands)
+    if wanted:
+        target = wanted
+    elif named:
+        try:
+            target = load_target(named[1])
+        except TunerError as error:
+            raise TunerError(f"{origin}: {error}") from None
+    elif backend:
+        target = load_target(
+            next(n for n, d in known_targets().items() if d.backend == backend.name)
+        )
+    else:
+        raise TunerError(f"{origin} names no target for @{name}; give one with --target")
+    if backend and backend != target.backend:
+        raise TunerError(f"@{name} in {origin} is for {backend.name}, but {target.name} is not")
+    # An architecture in the attribute would override the compiler's flag.
+    if "hal.executable.target" not in function.attributes or (wanted and in_attribute):
+        source = with_target(source, target)
+    return Case(name, source, target, target_assumed=not (wanted or named))
+
+
+def _target_attribute(function: mlir.Operation) -> str:
+    op = function
+    while op is not None:
+        key = "target" if op.name == "hal.executable.variant" else "hal.executable.target"
+        if key in op.attributes:
+            return str(op.attributes[key])
+        op = op.parent
+    return ""
+
+
+def _backend(attribute: str, commands: str) -> Backend | None:
+    by_attribute = [b for b in BACKENDS.values() if f'<"{b.name}"' in attribute]
+    by_command = [b for b in BACKENDS.values() if b.pipeline in commands]
+    return next(iter(by_attribute + by_command), None)

@@ -1,0 +1,56 @@
+"""What the rest of the tool knows about a dispatch, wherever it came from."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Role(StrEnum):
+    BATCH = "batch"
+    M = "m"  # Query rows.
+    N = "n"  # Head dimension of V.
+    K1 = "k1"  # Head dimension of Q and K.
+    K2 = "k2"  # Keys.
+    PARALLEL = "parallel"
+    REDUCTION = "reduction"
+
+    @property
+    def reduces(self) -> bool:
+        return self in (Role.K1, Role.K2, Role.REDUCTION)
+
+
+@dataclass(frozen=True)
+class Loop:
+    name: str
+    role: Role
+    extent: int | None  # None if dynamic.
+
+    def __str__(self) -> str:
+        return f"{self.name} ({'dynamic' if self.extent is None else self.extent})"
+
+
+@dataclass(frozen=True)
+class Site:
+    """A place that takes a lowering config: an op, or one of attention's two matmuls."""
+
+    name: str
+    loops: tuple[Loop, ...]
+    basis_rank: int  # The matmuls' bases have an axis for every loop of the attention op.
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One dispatch function. `sites[0]` is its root op."""
+
+    name: str
+    source: str  # MLIR that defines what it computes, whichever config is set.
+    layout: str  # Its `#hal.pipeline.layout`.
+    sites: tuple[Site, ...]
+    has_mask: bool
+
+    @property
+    def root(self) -> Site:
+        return self.sites[0]
+
+    @property
+    def is_attention(self) -> bool:
+        return self.root.name == "attention"

@@ -1,0 +1,33 @@
+"""The Jinja templates and TOML files that ship with the package."""
+
+from functools import cache
+from pathlib import Path
+
+from jinja2 import FileSystemLoader, StrictUndefined
+from jinja2.sandbox import SandboxedEnvironment
+
+_PACKAGE = Path(__file__).parent
+# A wheel holds both folders inside the package; a checkout holds them beside it.
+_ROOT = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
+
+CONFIGS = _ROOT / "configs"
+TEMPLATES = _ROOT / "templates"
+
+
+@cache
+def environment(*folders: Path) -> SandboxedEnvironment:
+    """Jinja, looking in `folders` before the package's own templates."""
+    return SandboxedEnvironment(
+        loader=FileSystemLoader([*folders, TEMPLATES]),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        # `{#` opens an MLIR dictionary or resource, so comments need another delimiter.
+        comment_start_string="{##",
+        comment_end_string="##}",
+    )
+
+
+def render(template: str, /, **variables: object) -> str:
+    return environment().get_template(template).render(variables)

@@ -1,0 +1,1 @@
+"""IREE itself: its binaries, its Python bindings and the GPUs it compiles for."""

@@ -1,0 +1,79 @@
+"""The loops of structured ops: indexing maps, extents and iterator types."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from iree.compiler import ir
+
+from tuner.toolchain import mlir
+from tuner.verdict import unsupported
+
+AffineMap = Any
+
+ATTENTION_OPS = ("iree_linalg_ext.attention", "iree_linalg_ext.online_attention")
+
+
+@dataclass(frozen=True)
+class AttentionOperands:
+    """Positions among the operands of an attention op, and among its indexing maps."""
+
+    mask: int | None
+    output: int
+    query: int = 0
+    key: int = 1
+    value: int = 2
+    scale: int = 3
+
+    @classmethod
+    def of(cls, op: mlir.Operation) -> "AttentionOperands":
+        output = len(op.operands) - len(op.results)
+        return cls(mask=4 if output == 5 else None, output=output)
+
+
+def indexing_maps(op: mlir.Operation) -> list[AffineMap]:
+    if "indexing_maps" not in op.attributes:
+        raise unsupported(f"{op.name} is not implemented")
+    return [attr.value for attr in op.attributes["indexing_maps"]]
+
+
+def loops_of(affine_map: AffineMap) -> list[int | None]:
+    """The loop that indexes each axis, or None where the index is not a plain loop."""
+    results = (result.maybe_downcast() for result in affine_map.results)
+    return [expr.position if isinstance(expr, ir.AffineDimExpr) else None for expr in results]
+
+
+def loop_extents(op: mlir.Operation, shapes: Sequence[mlir.Shape]) -> list[int | None]:
+    """The extent of each loop, given the shape of each operand."""
+    maps = indexing_maps(op)
+    extents: list[int | None] = [None] * maps[0].n_dims
+    for affine_map, shape in zip(maps, shapes, strict=True):
+        for loop, extent in zip(loops_of(affine_map), shape, strict=True):
+            if loop is not None and extents[loop] is None:
+                extents[loop] = extent
+    return extents
+
+
+def reduction_loops(op: mlir.Operation) -> list[int]:
+    """The loops that do not index the last output."""
+    output = indexing_maps(op)[-1]
+    return [loop for loop in range(output.n_dims) if loop not in loops_of(output)]
+
+
+def evaluate(expression: Any, dims: Sequence[Any], symbols: Sequence[Any] = ()) -> Any:
+    """An affine expression over integers or arrays of them."""
+    expr = expression.maybe_downcast()
+    if isinstance(expr, ir.AffineDimExpr):
+        return dims[expr.position]
+    if isinstance(expr, ir.AffineSymbolExpr):
+        return symbols[expr.position]
+    if isinstance(expr, ir.AffineConstantExpr):
+        return expr.value
+    left, right = evaluate(expr.lhs, dims, symbols), evaluate(expr.rhs, dims, symbols)
+    if isinstance(expr, ir.AffineAddExpr):
+        return left + right
+    if isinstance(expr, ir.AffineMulExpr):
+        return left * right
+    if isinstance(expr, ir.AffineModExpr):
+        return left % right
+    return left // right if isinstance(expr, ir.AffineFloorDivExpr) else -(-left // right)

@@ -1,0 +1,47 @@
+"""What the gates can say about a kernel."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+
+class Verdict(str, Enum):  # noqa: UP042 (bundles run this file on Pythons without StrEnum)
+    """The outcome for one candidate, in the order of the gates that give it."""
+
+    OK = "ok"
+    ILLEGAL = "illegal"
+    NEEDS_MASK = "needs_mask"
+    LOWERING_FAILED = "lowering_failed"
+    UNMASKED_PADDING = "unmasked_padding"
+    COMPILE_FAILED = "compile_failed"
+    WRONG_RESULT = "wrong_result"
+    OUT_OF_BOUNDS = "out_of_bounds"
+    RACE = "race"
+    TIMEOUT = "timeout"
+    CRASHED = "crashed"
+    DUPLICATE = "duplicate"
+    UNSUPPORTED = "unsupported"
+
+    def __str__(self) -> str:
+        return self.value
+
+    @property
+    def undecided(self) -> bool:
+        """Whether the kernel may still be right: the tool could not find out."""
+        return self in (Verdict.TIMEOUT, Verdict.UNSUPPORTED)
+
+
+class Rejection(Exception):
+    """Raised by a gate to end a candidate. `reason` is one sentence that a person can act on."""
+
+    def __init__(self, verdict: Verdict, reason: str) -> None:
+        super().__init__(verdict, reason)
+        self.verdict = verdict
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{self.verdict}: {self.reason}"
+
+
+def unsupported(reason: str) -> Rejection:
+    return Rejection(Verdict.UNSUPPORTED, reason)
