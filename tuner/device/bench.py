@@ -1,0 +1,100 @@
+"""Timing candidates on all the devices of one model, one at a time on each."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from tuner.device import tasks
+from tuner.device.executable import Executable
+from tuner.device.finals import choose_finalists
+from tuner.device.probe import Probe
+from tuner.device.statistics import Median
+from tuner.device.timer import Cache, Card
+from tuner.device.timings import Clock, Timing
+from tuner.errors import TunerError
+from tuner.progress import Progress
+from tuner.verdict import Rejection, Verdict
+from tuner.workers.pool import LocalPool, Pool
+from tuner.workers.worker import Limits, Worker
+
+# No memory limit, because GPU drivers map far more than they use.
+DEVICE_LIMITS = Limits(seconds=120, memory_bytes=0, restart_after_rejection=True)
+
+
+@dataclass(frozen=True)
+class Devices:
+    """A worker for each device."""
+
+    driver: str
+    card: Card
+    pool: Pool
+
+
+def device_worker(index: int) -> Worker:
+    return Worker(DEVICE_LIMITS, {tasks.DEVICE_VARIABLE: str(index)})
+
+
+def find_cards(driver: str) -> list[Card]:
+    """Drivers are loaded only in workers, where they can do no harm."""
+    scout = device_worker(0)
+    try:
+        return scout.run(tasks.find_cards, driver)
+    except Rejection as failure:
+        raise TunerError(f"looking for a {driver} device failed: {failure.reason}") from None
+    finally:
+        scout.close()
+
+
+def commonest(cards: Sequence[Card], progress: Progress) -> Card:
+    """Times from different models cannot be compared, so only one model is used."""
+    name = Counter(card.name for card in cards).most_common(1)[0][0]
+    if others := sorted({card.name for card in cards} - {name}):
+        progress.note(f"Timing only on {name}, and not on {', '.join(others)}.")
+    return next(card for card in cards if card.name == name)
+
+
+def local_devices(driver: str, progress: Progress) -> Devices:
+    cards = find_cards(driver)
+    card = commonest(cards, progress)
+    workers = [device_worker(index) for index, c in enumerate(cards) if c.name == card.name]
+    return Devices(driver, card, LocalPool(workers))
+
+
+class Bench:
+    def __init__(self, devices: Devices, probe: Probe, l2: Cache, progress: Progress) -> None:
+        self.pool = devices.pool
+        self.clock = Clock(devices.card, l2)
+        self._setup = tasks.Setup(devices.driver, devices.card, l2, probe)
+        self._progress = progress
+
+    def survey(self, trial: int, executable: Executable) -> Timing:
+        try:
+            samples = self.pool.run(tasks.survey, self._setup, executable)
+        except Rejection as rejection:
+            return Timing(trial, executable.digest, rejection.verdict, rejection.reason)
+        return Timing(trial, executable.digest, Verdict.OK, "", samples)
+
+    def finals(
+        self, survey: Iterable[Timing], executable_of: Callable[[int], Executable]
+    ) -> tuple[Timing, ...]:
+        """Time the fastest of `survey` and the baseline again, together on one device."""
+        medians = {t.trial: Median.of(t.samples_us).value for t in survey if t.samples_us}
+        finalists = {trial: executable_of(trial) for trial in choose_finalists(medians)}
+        if not finalists:
+            return ()
+        self._progress.begin("Timing the finalists", 1)
+        try:
+            samples = self.pool.run(tasks.finals, self._setup, finalists)
+        except Rejection as failure:
+            self._progress.warn(
+                f"The finals failed, though each finalist had passed alone: {failure.reason}. "
+                "The ranking rests on the first timings."
+            )
+            return ()
+        self._progress.advance()
+        return tuple(
+            Timing(trial, executable.digest, Verdict.OK, "", tuple(samples[trial]))
+            for trial, executable in finalists.items()
+        )

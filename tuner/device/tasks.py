@@ -1,0 +1,90 @@
+"""What a worker does with its device."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+from tuner.device import iree_runtime
+from tuner.device.executable import Executable
+from tuner.device.finals import race
+from tuner.device.probe import Probe
+from tuner.device.timer import Arena, Cache, Card, LoadedKernel, Timer
+from tuner.errors import TunerError
+
+DEVICE_VARIABLE = "TUNER_DEVICE"  # The index of the device that belongs to this worker.
+
+_WARM_UP_SAMPLES = 3
+_SURVEY_SAMPLES = 15
+_SURVEY_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What to time on, and with which data."""
+
+    driver: str  # "cuda", "hip" or "cpu".
+    card: Card
+    l2: Cache
+    probe: Probe
+
+
+def find_cards(driver: str) -> list[Card]:
+    return iree_runtime.find_cards(driver)
+
+
+def survey(setup: Setup, executable: Executable) -> tuple[float, ...]:
+    """Check a kernel's output on the device, then time it."""
+    with _checked(setup, executable) as kernel:
+        deadline, samples = time.monotonic() + _SURVEY_SECONDS, [kernel.sample(setup.l2)]
+        while len(samples) < _SURVEY_SAMPLES and time.monotonic() < deadline:
+            samples.append(kernel.sample(setup.l2))
+        return tuple(samples)
+
+
+def finals(setup: Setup, executables: Mapping[int, Executable]) -> dict[int, list[float]]:
+    with contextlib.ExitStack() as stack:
+        kernels = {
+            trial: stack.enter_context(_checked(setup, e)) for trial, e in executables.items()
+        }
+        return race(kernels, lambda trial: kernels[trial].sample(setup.l2))
+
+
+@contextlib.contextmanager
+def _checked(setup: Setup, executable: Executable) -> Iterator[LoadedKernel]:
+    kernel = _device(setup.driver, setup.card).holding(setup.probe).load(executable)
+    setup.probe.check(kernel.run())
+    for _ in range(_WARM_UP_SAMPLES):
+        kernel.sample(setup.l2)
+    yield kernel
+    kernel.close()  # After a failure the whole worker is replaced instead.
+
+
+class _Device:
+    """This worker's timer, which keeps its data from one task to the next."""
+
+    def __init__(self, timer: Timer) -> None:
+        self._timer = timer
+        self._contents: list[bytes] = []
+
+    def holding(self, probe: Probe) -> Timer:
+        contents = [hashlib.sha256(buffer.data).digest() for buffer in probe.buffers]
+        contents.append(repr((probe.constants, probe.writable)).encode())
+        if contents != self._contents:
+            self._timer.upload(Arena(probe, self._timer.card.kind))
+            self._contents = contents
+        return self._timer
+
+
+@cache
+def _device(driver: str, card: Card) -> _Device:
+    index = int(os.environ.get(DEVICE_VARIABLE, 0))
+    timer = iree_runtime.IreeRuntimeTimer(driver, index)
+    if timer.card.name != card.name:
+        raise TunerError(f"a worker has a {timer.card.name}, but the times are for a {card.name}")
+    return _Device(timer)

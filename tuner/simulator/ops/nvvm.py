@@ -1,0 +1,54 @@
+"""NVIDIA's ops, as the PTX ISA defines them."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tuner.arrays import Array
+from tuner.simulator.counts import Unit
+from tuner.simulator.ops.crosslane import define_ids, from_lane
+from tuner.simulator.ops.table import Op, Semantics, decodes
+from tuner.simulator.values import is_aggregate
+
+if TYPE_CHECKING:
+    from tuner.simulator.machine import Machine
+
+define_ids(
+    thread="nvvm.read.ptx.sreg.tid",
+    workgroup="nvvm.read.ptx.sreg.ctaid",
+    block_size="nvvm.read.ptx.sreg.ntid",
+    grid_size="nvvm.read.ptx.sreg.nctaid",
+)
+
+
+@decodes("nvvm.read.ptx.sreg.laneid")
+def _lane_id(op: Op) -> Semantics:
+    return Semantics(lambda machine: machine.lanes.lane, needs_machine=True)
+
+
+def shuffle_source(kind: str, lane: Array, operand: Array, control: Array) -> tuple[Array, Array]:
+    """The lane that `shfl.sync` reads, and whether it is in range. If not, a lane reads itself."""
+    operand, clamp, segment = operand & 31, control & 31, (control >> 8) & 31
+    first = lane & segment
+    bound = first | (clamp & ~segment)
+    if kind == "up":
+        source = lane - operand
+    elif kind == "down":
+        source = lane + operand
+    else:
+        source = lane ^ operand if kind == "bfly" else first | (operand & ~segment)
+    valid = source >= bound if kind == "up" else source <= bound
+    return np.where(valid, source, lane), valid
+
+
+@decodes("nvvm.shfl.sync")
+def _shuffle(op: Op) -> Semantics:
+    kind = next(k for k in ("bfly", "down", "idx", "up") if k in str(op.ir.attributes["kind"]))
+    with_validity = is_aggregate(op.ir.result.type)
+
+    def shuffle(machine: "Machine", _: Array, value: Array, operand: Array, control: Array) -> Any:
+        source, valid = shuffle_source(kind, machine.lanes.lane, operand, control)
+        taken = from_lane(machine.lanes, value, source)
+        return {(0,): taken, (1,): valid} if with_validity else taken
+
+    return Semantics(shuffle, Unit.SHUFFLE, needs_machine=True)

@@ -1,0 +1,57 @@
+"""The child's side of a `Worker`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import resource
+import shutil
+import signal
+import sys
+import threading
+import traceback
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from tuner.errors import TunerError
+from tuner.verdict import Rejection, Verdict, unsupported
+
+
+def serve(descriptor: int, memory_bytes: int, scratch: str) -> None:
+    """Answer `(function, arguments)` with `(result, error)` until the parent goes away."""
+    threading.Thread(target=_end_with_parent, args=(scratch,), daemon=True).start()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if memory_bytes:  # The compilers that this process starts inherit the limit.
+        with contextlib.suppress(ValueError, OSError):  # A lower limit is already in force.
+            resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
+    connection = Connection(descriptor)
+    with contextlib.suppress(EOFError, OSError):
+        while True:
+            function, arguments = connection.recv()
+            connection.send(_attempt(function, arguments))
+    threading.Event().wait()
+
+
+def _attempt(function: Any, arguments: tuple[Any, ...]) -> tuple[Any, Exception | None]:
+    try:
+        return function(*arguments), None
+    except (Rejection, TunerError) as error:
+        return None, error
+    except MemoryError:
+        return None, Rejection(Verdict.CRASHED, "it ran out of the memory allowed to a worker")
+    except OSError as error:  # A full disk, say: no fault of the candidate's.
+        return None, TunerError(f"a worker failed: {error}")
+    except Exception as error:
+        # A bug of ours says nothing about the kernel, so the kernel is left undecided.
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{Path(frame.filename).name}:{frame.lineno}"
+        message = " ".join(str(error).split())
+        return None, unsupported(f"tuner failed at {where}: {type(error).__name__}: {message}")
+
+
+def _end_with_parent(scratch: str) -> None:
+    """Our standard input closes however the parent ends, even by `kill -9`."""
+    os.read(sys.stdin.fileno(), 1)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
