@@ -1,0 +1,74 @@
+import json
+
+import pytest
+from support import CASES, SMALL, assert_refused, cli, tunable
+
+import tuner
+
+TRUTH = {
+    "right": "ok",
+    "wrong_result": "wrong_result",
+    "too_few_threads": "illegal",
+    "fails_in_llvm_lowering": "compile_failed",
+    "fails_to_distribute": "lowering_failed",
+}
+RIGHT = (CASES / "right_2.mlir").read_text()
+
+
+def test_every_labelled_case_gets_its_true_verdict():
+    files = sorted(CASES.glob("*.mlir"))
+    process = cli("check", *files, "--json")
+    found = [(k["file"], k["kernel"], k["verdict"]) for k in json.loads(process.stdout)]
+    assert found == [(str(f), "paged_decode", TRUTH[f.stem.rstrip("_1234")]) for f in files]
+    assert len(found) == 11
+    assert process.returncode == 1
+
+
+def test_a_right_kernel_exits_0_however_it_was_saved(tmp_path):
+    path = tmp_path / "with space [red].mlir"
+    path.write_text("// Größe\n" + RIGHT, "utf-8-sig", newline="\r\n")
+    process = cli("check", path)
+    assert process.returncode == 0
+    assert f"{path}: @paged_decode on sm_80: ok" in process.stdout
+
+
+def test_an_undecided_kernel_exits_3(tmp_path):
+    (tmp_path / "a.mlir").write_text(RIGHT.replace("arith.divf", "arith.remf"))
+    process = cli("check", tmp_path / "a.mlir")
+    assert process.returncode == 3
+    assert "unsupported: the reference does not implement arith.remf" in process.stdout
+
+
+def test_each_part_of_a_file_is_checked(tmp_path):
+    path = tmp_path / "two.mlir"
+    path.write_text(RIGHT + "\n// -----\n" + (CASES / "too_few_threads.mlir").read_text())
+    assert [kernel.verdict for kernel in tuner.check([path])] == ["ok", "illegal"]
+
+
+def test_the_target_comes_from_the_run_line(tmp_path):
+    kernel = tunable("gfx942", **SMALL)
+    path = tmp_path / "amd.mlir"
+    path.write_text(
+        "// RUN: iree-opt --iree-gpu-test-target=gfx942\n" + kernel.render(kernel.default)
+    )
+    (checked,) = tuner.check([path])
+    assert (checked.target, checked.verdict) == ("gfx942", "ok")
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "words"),
+    [
+        (None, [], ["cannot read", "No such file"]),
+        ("", [], ["is empty"]),
+        ("// only a comment", [], ["no func.func"]),
+        (RIGHT + "// -----\nnonsense", [], [f"a.mlir:{RIGHT.count(chr(10)) + 2}:", "nonsense"]),
+        (RIGHT, ["--target=gfx942"], ["is for cuda"]),
+        (RIGHT, ["--dynamic=0"], ["dynamic must be more than 0"]),
+        ("func.func @f() { return }", [], ["names no target", "--target"]),
+    ],
+    ids=["missing", "empty", "comment", "syntax", "vendor", "dynamic", "no-target"],
+)
+def test_bad_input(tmp_path, text, flags, words):
+    if text is not None:
+        (tmp_path / "a.mlir").write_text(text)
+    assert_refused(cli("check", tmp_path / "a.mlir", *flags), *words)

@@ -1,0 +1,63 @@
+import pytest
+from support import SMALL, segfault, tunable
+
+import tuner
+from tuner.gates import pipeline
+from tuner.space.attention import AttentionSpace
+from tuner.study.study import open_study
+from tuner.verdict import Verdict
+from tuner.workers.worker import Worker
+
+
+def search(out, workload="paged-attention", **options):
+    options = {"settings": SMALL, "dynamic": 5, "timer": "estimate"} | options
+    return tuner.search(workload, target="sm_80", out=out, **options)
+
+
+def test_a_small_space_is_tried_once_and_then_the_search_ends(tmp_path):
+    kernel = tunable(**SMALL)
+    knobs = AttentionSpace(kernel, {}).locate(kernel.default) | {"qk.thread.k1": [2, 4]}
+    lines = [f'"{knob}" = {value!r}' for knob, value in knobs.items()]
+    path = tmp_path / "pinned.toml"
+    path.write_text("\n".join(['extends = "paged-attention"', "[space]", *lines]))
+    results = search(tmp_path / "out", path, trials=50)
+    assert sorted(trial.config.ops["qk"].thread[1] for trial in results.trials[1:]) == [2, 4]
+
+
+def test_a_dead_worker_costs_one_trial(tmp_path, monkeypatch):
+    run, calls = Worker.run, []
+
+    def die_on_the_second_candidate(worker, function, *arguments):
+        if function is pipeline.run_gates:
+            calls.append(function)
+            if len(calls) == 2:
+                return run(worker, segfault)
+        return run(worker, function, *arguments)
+
+    monkeypatch.setattr(Worker, "run", die_on_the_second_candidate)
+    verdicts = [trial.verdict for trial in search(tmp_path, trials=4, jobs=1).trials]
+    assert verdicts[:2] == [Verdict.OK, Verdict.CRASHED]
+    assert (len(verdicts), verdicts.count(Verdict.CRASHED)) == (4, 1)
+
+
+def test_a_folder_has_one_writer(tmp_path):
+    search(tmp_path, trials=1)
+    with open_study(tmp_path), pytest.raises(tuner.TunerError, match="in use"):
+        search(tmp_path, trials=2)
+
+
+def test_a_damaged_database_is_named(tmp_path):
+    (tmp_path / "study.db").write_text("not a database, but long enough to have a header")
+    with pytest.raises(tuner.TunerError, match=r"study\.db: file is not a database"):
+        search(tmp_path, trials=1)
+
+
+def test_a_search_measured_through_the_iree_runtime(tmp_path):
+    estimated = search(tmp_path, trials=3)
+    results = search(tmp_path, trials=5, timer="cpu")
+    survivors = [trial for trial in results.trials if trial.verdict is Verdict.OK]
+    assert (results.ranking, results.measurement.card.kind) == ("measured", "cpu")
+    assert "CPU" in results.timed_by
+    assert all(len(trial.samples.survey_us) > 1 for trial in survivors)
+    assert results.best.samples.finals_us
+    assert search(tmp_path, trials=5).baseline.time_us == estimated.baseline.time_us

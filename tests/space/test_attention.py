@@ -1,0 +1,93 @@
+import random
+from functools import cache
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import VENDORS, tunable, upstream_layout
+
+from tuner.errors import TunerError
+from tuner.gates.padding import check_paddable
+from tuner.gates.rules import check_rules
+from tuner.kernel.config import Config, same_distribution
+from tuner.kernel.read import read_dispatch
+from tuner.space.attention import AttentionSpace
+
+SHAPES = [{}, {"mask": "none"}, {"head_size": 40, "page_size": 12, "heads": 2}]
+
+
+@cache
+def space(target, shape=0):
+    return AttentionSpace(tunable(target, **SHAPES[shape]), {})
+
+
+def points(of, count, parent=None):
+    rng = random.Random(0)
+    found = [point for _ in range(count) if (point := of.draw(rng, parent))]
+    assert len(found) > count // 2
+    return found
+
+
+@given(st.sampled_from(VENDORS), st.integers(0, len(SHAPES) - 1), st.integers())
+def test_a_drawn_config_is_legal_and_survives_every_round_trip(target, shape, seed):
+    of, rng = space(target, shape), random.Random(seed)
+    point = next(filter(None, (of.draw(rng) for _ in range(100))))
+    config, kernel = of.config(point), of.tunable
+    check_rules(kernel.kernel, config, kernel.target)
+    check_paddable(kernel.kernel, config)
+    assert point.keys() == of.domains.keys()
+    assert same_distribution(of.config(of.locate(config)), config, kernel.kernel)
+    assert read_dispatch(kernel.render(config))[1] == config
+    assert Config.model_validate_json(config.model_dump_json()) == config
+
+
+@pytest.mark.parametrize("target", VENDORS)
+@pytest.mark.parametrize("settings", [{}, {"head_size": 512}, {"head_size": 64, "heads": 2}])
+def test_the_space_holds_irees_default(target, settings):
+    kernel = tunable(target, **settings)
+    of = AttentionSpace(kernel, {})
+    assert same_distribution(of.config(of.locate(kernel.default)), kernel.default, kernel.kernel)
+
+
+def test_upstreams_layout_can_be_drawn():
+    point = space("sm_80").locate(upstream_layout())
+    pinned = AttentionSpace(tunable(), {knob: [value] for knob, value in point.items()})
+    assert points(pinned, 1) == [point]
+    assert same_distribution(pinned.config(point), upstream_layout(), tunable().kernel)
+
+
+def test_every_knob_varies_and_the_matmuls_may_differ():
+    drawn = points(space("sm_80"), 200)
+    assert all(len({point[knob] for point in drawn}) > 1 for knob in space("sm_80").domains)
+    for basis in ("lane_basis", "subgroup_basis"):
+        assert any(point[f"qk.{basis}.slot"] != point[f"pv.{basis}.slot"] for point in drawn)
+
+
+def test_neighbours_are_nearer_than_strangers():
+    of = space("sm_80")
+    parent = of.locate(of.tunable.default)
+
+    def differences(found):
+        return sum(point[knob] != parent[knob] for point in found for knob in parent) / len(found)
+
+    assert differences(points(of, 40, parent)) < differences(points(of, 40)) / 2
+
+
+def test_restrictions_hold():
+    of = AttentionSpace(tunable(), {"workgroup_size": [128], "lane_basis.slot": [8, 16]})
+    for point in points(of, 30):
+        assert point["workgroup_size"] == 128
+        assert {point["qk.lane_basis.slot"], point["pv.lane_basis.slot"]} <= {8, 16}
+
+
+@pytest.mark.parametrize(
+    ("restrictions", "message"),
+    [
+        ({"workgroup_sise": [64]}, "did you mean 'workgroup_size'"),
+        ({"workgroup_size": [100]}, "cannot be 100; choose from: 32, 64"),
+        ({"thread.k1": [4], "qk.thread.k1": [8]}, "leaves no value for qk.thread.k1"),
+    ],
+)
+def test_bad_restrictions(restrictions, message):
+    with pytest.raises(TunerError, match=message):
+        AttentionSpace(tunable(), restrictions)

@@ -1,0 +1,120 @@
+"""What several test modules need: kernels, configs and the command line."""
+
+import os
+import signal
+import subprocess
+import sys
+import sysconfig
+import time
+from functools import cache
+from pathlib import Path
+
+from tuner.gates.compilation import LlvmKernel
+from tuner.gates.lowering import lower
+from tuner.gates.pipeline import Candidate, run_gates
+from tuner.kernel.config import Basis, Config, OpConfig
+from tuner.toolchain.target import load_target
+from tuner.workload.instantiate import instantiate
+from tuner.workload.workload import load_workload
+
+ROOT = Path(__file__).parent.parent
+CASES = ROOT / "tests" / "cases"
+SCRIPTS = Path(sysconfig.get_path("scripts"))
+VENDORS = ["sm_80", "gfx942"]
+
+# Small enough to compile in a blink.
+SMALL = {"batch": 2, "head_size": 32, "page_size": 8, "pool_pages": 16}
+SMALL_FLAGS = [*(f"--set={key}={value}" for key, value in SMALL.items()), "--dynamic=5"]
+
+
+@cache
+def tunable(target="sm_80", workload="paged-attention", **settings):
+    return instantiate(load_workload(workload, settings), load_target(target))
+
+
+def upstream_layout(subgroup_size=32):
+    """4 subgroups over pages, lanes over pages and 16 slots, 8 pages a step, vectors of 8."""
+    pages = subgroup_size // 16
+
+    def matmul(mapping):
+        return OpConfig(
+            subgroup_basis=Basis(counts=(1, 1, 1, 4, 1), mapping=mapping),
+            lane_basis=Basis(counts=(1, 1, 1, pages, 16), mapping=mapping),
+            thread=(0, 8, 0, 0),
+        )
+
+    tiles = OpConfig(workgroup=(1, 0, 0, 0, 0), partial_reduction=(0, 0, 0, 4 * pages, 0))
+    return Config(
+        workgroup_size=(4 * subgroup_size, 1, 1),
+        subgroup_size=subgroup_size,
+        ops={"attention": tiles, "qk": matmul((0, 2, 3, 4)), "pv": matmul((0, 1, 3, 4))},
+    )
+
+
+def changed(config, site=None, **fields):
+    if site is None:
+        return config.model_copy(update=fields)
+    return changed(config, ops=config.ops | {site: config.ops[site].model_copy(update=fields)})
+
+
+def outcome_of(kernel, config=None, extent=7):
+    config = config or kernel.default
+    return run_gates(Candidate(kernel.kernel, config, kernel.render(config), kernel.target, extent))
+
+
+def llvm_of(kernel):
+    """IREE's default for a `Tunable`, lowered."""
+    lowered = lower(kernel.render(kernel.default), kernel.target)
+    return LlvmKernel.of(lowered, kernel.kernel, kernel.default, kernel.target)
+
+
+def run(*command, **options):
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+
+
+def cli(*arguments, **options):
+    return run(SCRIPTS / "tuner", *arguments, **options)
+
+
+def lit(*arguments):
+    return run(SCRIPTS / "lit", "-v", *arguments)
+
+
+def assert_refused(process, *words):
+    """Exit 2, and one line that names the cause."""
+    assert process.returncode == 2, process.stderr
+    assert "Traceback" not in process.stderr
+    line = process.stderr.splitlines()[-1]
+    assert line.startswith("error: ")
+    assert all(word in line for word in words), line
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+# Tasks for workers, which can call only what they can import.
+
+
+def segfault():
+    os.kill(os.getpid(), signal.SIGSEGV)
+
+
+def hang_in_a_child(pid_file):
+    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+    Path(pid_file).write_text(f"{os.getpid()} {child.pid}\n")
+    child.wait()
+
+
+def allocate(size):
+    return len(bytearray(size))

@@ -1,0 +1,66 @@
+import contextlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import support
+
+from tuner.verdict import Rejection, Verdict
+from tuner.workers.worker import Limits, Worker
+
+
+@pytest.fixture
+def worker():
+    with contextlib.closing(Worker(Limits(seconds=60, memory_bytes=1 << 30))) as started:
+        yield started
+
+
+def pids_in(file):
+    support.wait_until(lambda: file.exists() and file.read_text().endswith("\n"))
+    return [int(word) for word in file.read_text().split()]
+
+
+def test_a_worker_stays_warm(worker):
+    assert worker.run(os.getpid) == worker.run(os.getpid) != os.getpid()
+
+
+@pytest.mark.parametrize(
+    ("task", "verdict", "words"),
+    [
+        ((support.segfault,), Verdict.CRASHED, "Segmentation fault"),
+        ((support.allocate, 2 << 30), Verdict.CRASHED, "out of the memory"),
+        ((divmod, 1, 0), Verdict.UNSUPPORTED, "ZeroDivisionError"),
+    ],
+)
+def test_a_failure_is_a_verdict_and_the_next_task_runs(worker, task, verdict, words):
+    with pytest.raises(Rejection) as raised:
+        worker.run(*task)
+    assert raised.value.verdict is verdict
+    assert words in raised.value.reason
+    assert worker.run(support.allocate, 3) == 3
+
+
+def test_a_hang_is_killed_with_its_children(tmp_path):
+    with contextlib.closing(Worker(Limits(seconds=8))) as worker:
+        with pytest.raises(Rejection, match="timeout"):
+            worker.run(support.hang_in_a_child, tmp_path / "pids")
+        pids = pids_in(tmp_path / "pids")
+        support.wait_until(lambda: not any(map(support.is_running, pids)))
+        assert worker.run(abs, -1) == 1
+
+
+def test_workers_end_when_their_parent_is_killed(tmp_path):
+    script = (
+        "import sys, support; from tuner.workers.worker import *;"
+        "Worker(Limits()).run(support.hang_in_a_child, sys.argv[1])"
+    )
+    environment = os.environ | {"PYTHONPATH": str(Path(support.__file__).parent)}
+    with subprocess.Popen(
+        [sys.executable, "-c", script, tmp_path / "pids"], env=environment
+    ) as parent:
+        pids = pids_in(tmp_path / "pids")
+        assert all(map(support.is_running, pids))
+        parent.kill()
+    support.wait_until(lambda: not any(map(support.is_running, pids)))

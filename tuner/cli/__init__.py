@@ -1,0 +1,1 @@
+"""The command line: arguments in, tables and an exit status out."""

@@ -1,0 +1,144 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import tuner
+from tuner.commands.options import DEFAULT_TRIALS, TimerChoice
+from tuner.errors import TunerError
+
+NEGATIVE_RESULT, BAD_INPUT, UNDECIDED, INTERRUPTED = 1, 2, 3, 130
+
+app = typer.Typer(
+    help="Find the fastest correct VectorDistribute config for an IREE GPU kernel.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Dynamic = Annotated[
+    int | None, typer.Option(metavar="N", help="The extent of every dynamic dimension.")
+]
+Jobs = Annotated[int | None, typer.Option(metavar="J", help="Workers. [default: one a core]")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+L2 = Annotated[Literal["cold", "warm"], typer.Option(help="The state of the cache when timing.")]
+
+
+@app.command()
+def search(
+    target: Annotated[str, typer.Option(metavar="T", help="A GPU, such as sm_80 or mi300x.")],
+    workload: Annotated[
+        str, typer.Argument(help="A built-in name or a TOML file.")
+    ] = "paged-attention",
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a parameter.")
+    ] = None,
+    dynamic: Dynamic = None,
+    trials: Annotated[
+        int, typer.Option(metavar="N", help="Configs in the study, IREE's default included.")
+    ] = DEFAULT_TRIALS,
+    time_limit: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Start no trial after this long.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="S", help="Seeds the sampler.")] = 0,
+    jobs: Jobs = None,
+    timer: Annotated[
+        TimerChoice, typer.Option(help="auto uses a GPU if there is one; cpu only rehearses.")
+    ] = "auto",
+    l2: L2 = "cold",
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The study. [default: under tuner-out/]")
+    ] = None,
+) -> None:
+    """Search for the best config, and write it as a lit test."""
+    from tuner.cli import display, summary
+    from tuner.commands.search import default_folder
+
+    changes = dict(map(_key_and_value, settings or []))
+    with display.live_progress() as progress:
+        results = tuner.search(
+            workload,
+            target=target,
+            settings=changes,
+            dynamic=dynamic,
+            trials=trials,
+            time_limit=time_limit,
+            seed=seed,
+            jobs=jobs,
+            timer=timer,
+            l2=l2,
+            out=out,
+            progress=progress,
+        )
+    summary.show(results, out or default_folder(results.workload, results.target, changes, dynamic))
+    raise typer.Exit(0 if results.best else NEGATIVE_RESULT)
+
+
+def _key_and_value(setting: str) -> tuple[str, str]:
+    key, equals, value = setting.partition("=")
+    if not equals:
+        raise TunerError(f"--set takes KEY=VALUE, not '{setting}'")
+    return key.strip(), value.strip()
+
+
+@app.command()
+def check(
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Pipeline tests.")],
+    target: Annotated[
+        str | None, typer.Option(metavar="T", help="Instead of the one that a file names.")
+    ] = None,
+    dynamic: Dynamic = None,
+    jobs: Jobs = None,
+    as_json: Json = False,
+) -> None:
+    """Execute the kernels of existing lit tests, and say whether they are right."""
+    from tuner.cli import display
+
+    with display.live_progress() as progress:
+        checked = tuner.check(files, target=target, dynamic=dynamic, jobs=jobs, progress=progress)
+    if as_json:
+        print(json.dumps([asdict(kernel) for kernel in checked], indent=1))
+    else:
+        display.show_checked(checked)
+    failed = [kernel.verdict for kernel in checked if kernel.verdict is not tuner.Verdict.OK]
+    if failed:
+        raise typer.Exit(UNDECIDED if all(v.undecided for v in failed) else NEGATIVE_RESULT)
+
+
+@app.command("list")
+def list_(as_json: Json = False) -> None:
+    """Name the built-in workloads and the targets."""
+    from tuner.cli import display
+
+    if as_json:
+        print(json.dumps(asdict(tuner.catalogue()), indent=1))
+    else:
+        display.show_catalogue(tuner.catalogue())
+
+
+def main() -> None:
+    try:
+        status = app(sys.argv[1:] or ["--help"], standalone_mode=False)
+    except (KeyboardInterrupt, typer.Abort):
+        status = INTERRUPTED
+    except TunerError as error:
+        status = _refuse(str(error))
+    except ModuleNotFoundError as error:
+        package = "iree-base-compiler" if str(error.name).startswith("iree") else error.name
+        status = _refuse(f"this command needs {package}, which is not installed")
+    except Exception as error:
+        # Typer's usage errors have no public base class in all of its versions.
+        if not hasattr(error, "format_message"):
+            raise
+        status = _refuse(error.format_message())
+    sys.exit(status)
+
+
+def _refuse(message: str) -> int:
+    print(f"error: {' '.join(message.splitlines())}", file=sys.stderr)
+    return BAD_INPUT

@@ -1,0 +1,104 @@
+"""Progress on stderr, and the short listings on stdout."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from tuner.progress import Progress
+from tuner.verdict import Verdict
+
+if TYPE_CHECKING:
+    from tuner import Catalogue, Checked
+
+_LOG_INTERVAL_SECONDS = 15
+_WIDTH_IN_A_FILE = 132
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Users' text goes through it, so nothing is read as markup."""
+    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    if not made.is_terminal:
+        made.width = _WIDTH_IN_A_FILE
+    return made
+
+
+def plain_table(*headers: str) -> Table:
+    return Table(*headers, box=None, pad_edge=False, header_style="bold")
+
+
+def styled(verdict: Verdict) -> Text:
+    harmless = verdict.undecided or verdict is Verdict.DUPLICATE
+    return Text(verdict, "green" if verdict is Verdict.OK else "yellow" if harmless else "red")
+
+
+class _LiveProgress(Progress):
+    """A bar on a terminal, and a line now and then in a log."""
+
+    def __init__(self, bar: bars.Progress) -> None:
+        self._bar = bar
+        self._verdicts: Counter[Verdict] = Counter()
+        self._logged = time.monotonic()
+
+    def note(self, message: str) -> None:
+        self._bar.console.print(message)
+
+    def warn(self, message: str) -> None:
+        self._bar.console.print(f"WARNING: {message}", style="bold red")
+
+    def begin(self, stage: str, total: int, done: int = 0) -> None:
+        self._verdicts.clear()
+        self._bar.add_task(stage, total=total, completed=done, verdicts="")
+
+    def advance(self, verdict: Verdict | None = None) -> None:
+        task = self._bar.tasks[-1]
+        self._verdicts.update([verdict] if verdict else [])
+        verdicts = ", ".join(f"{count} {name}" for name, count in self._verdicts.most_common())
+        self._bar.update(task.id, advance=1, verdicts=verdicts)
+        if self._bar.disable and time.monotonic() - self._logged > _LOG_INTERVAL_SECONDS:
+            self._logged = time.monotonic()
+            self.note(f"{task.description}: {task.completed:.0f}/{task.total} ({verdicts})")
+
+
+@contextlib.contextmanager
+def live_progress() -> Iterator[Progress]:
+    errors = console(stderr=True)
+    bar = bars.Progress(
+        bars.TextColumn("{task.description}"),
+        bars.BarColumn(bar_width=20),
+        bars.MofNCompleteColumn(),
+        bars.TimeElapsedColumn(),
+        bars.TextColumn("{task.fields[verdicts]}"),
+        console=errors,
+        transient=True,
+        disable=not errors.is_terminal,
+    )
+    with contextlib.nullcontext() if bar.disable else bar:
+        yield _LiveProgress(bar)
+
+
+def show_checked(checked: Sequence[Checked]) -> None:
+    out = console()
+    for kernel in checked:
+        place = f"{kernel.file}: @{kernel.kernel} on {kernel.target}: "
+        out.print(Text.assemble(place, styled(kernel.verdict), f": {kernel.reason}"))
+
+
+def show_catalogue(catalogue: Catalogue) -> None:
+    workloads = plain_table("workload", "what it is", "parameters for --set")
+    for workload in catalogue.workloads:
+        parameters = " ".join(f"{key}={value}" for key, value in workload.parameters.items())
+        workloads.add_row(workload.name, workload.description, parameters)
+    targets = plain_table("target", "estimates are for", "other names")
+    for target in catalogue.targets:
+        targets.add_row(target.name, target.card, " ".join(target.aliases))
+    for part in (workloads, "", targets):
+        console().print(part, soft_wrap=False)

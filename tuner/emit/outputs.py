@@ -1,0 +1,27 @@
+"""Writing a study's results and the winner's test into its folder."""
+
+from tuner.device.timings import Clock
+from tuner.emit.lit_file import lit_file_name, lit_test, write_lit_config
+from tuner.errors import TunerError
+from tuner.files import write_atomically
+from tuner.study.ranking import results_of
+from tuner.study.results import Results
+from tuner.study.study import Study
+from tuner.verdict import Rejection
+from tuner.workers.pool import Pool
+
+
+def write_outputs(study: Study, clock: Clock | None, workers: Pool) -> Results:
+    results = results_of(study, clock)
+    write_atomically(study.folder / "results.json", results.model_dump_json(indent=1) + "\n")
+    test = study.folder / "lit" / lit_file_name(study.tunable)
+    if results.best is None:
+        test.unlink(missing_ok=True)  # A device may have refuted an earlier winner.
+        return results
+    purpose = f"The best of {len(results.trials)} configs, by times {results.timed_by}."
+    try:
+        write_atomically(test, workers.run(lit_test, study.tunable, results.best.config, purpose))
+    except Rejection as failure:
+        raise TunerError(f"cannot write the winner's test: {failure.reason}") from None
+    write_lit_config(test.parent)
+    return results

@@ -1,0 +1,1 @@
+"""Proposing candidates, and seeing each through the gates and the timer."""

@@ -1,0 +1,269 @@
+"""Lane layouts for attention: how QK and PV are spread over subgroups, lanes and vectors."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tuner.kernel.config import Config, OpConfig, same_distribution
+from tuner.kernel.kernel import Loop, Role, Site
+from tuner.kernel.tunable import Tunable
+from tuner.space.bases import BasisKnobs, divisors, powers_of_two
+from tuner.space.space import Choice, Draw, Point, Space
+
+_VECTORS = (1, 2, 4, 8, 16)
+_LARGEST_DYNAMIC_TILE = 64
+_LARGEST_KEY_TILE = 1024
+_LARGEST_QUERY_TILE = 64
+# Elements of K or V that a thread holds in one step. The code is unrolled over them, so more than
+# this compiles for many seconds and spills.
+_MOST_ELEMENTS = 512
+_USUAL_ELEMENTS = 128
+_DIFFERENT_LAYOUTS = 0.1  # How often PV spreads keys unlike QK, which costs a layout conversion.
+
+
+@dataclass(frozen=True)
+class _Matmul:
+    site: Site
+    head: Loop | None  # The loop that is contiguous in memory: K1 for QK, N for PV.
+    subgroups: BasisKnobs
+    lanes: BasisKnobs
+
+    def vector_knob(self) -> str:
+        return f"{self.site.name}.thread.{self.head.name if self.head else 'none'}"
+
+    def threads(self, point: Mapping[str, Any], loop: Loop) -> int:
+        if loop not in self.site.loops:
+            return 1
+        return self.subgroups.count(point, loop) * self.lanes.count(point, loop)
+
+    def span(self, point: Mapping[str, Any], loop: Loop) -> int:
+        """How much of `loop` the workgroup covers with one vector a thread."""
+        vector = point.get(self.vector_knob(), 1) if loop == self.head else 1
+        return self.threads(point, loop) * vector
+
+    def op_config(self, point: Point) -> OpConfig:
+        vector = int(point.get(self.vector_knob(), 0))
+        return OpConfig(
+            subgroup_basis=self.subgroups.basis(point),
+            lane_basis=self.lanes.basis(point),
+            thread=tuple(vector if loop == self.head else 0 for loop in self.site.loops),
+        )
+
+
+class AttentionSpace(Space):
+    def __init__(self, tunable: Tunable, restrictions: Mapping[str, Sequence[Any]]) -> None:
+        kernel, limits = tunable.kernel, tunable.target.limits
+        self._loops = kernel.root.loops
+        self._has_mask = kernel.has_mask
+        self._subgroup_size = tunable.default.subgroup_size
+        self._most_subgroups = limits.threads // self._subgroup_size
+
+        def innermost(role: Role, count: int = 1) -> list[Loop]:
+            return [loop for loop in self._loops if loop.role is role and loop.extent != 1][-count:]
+
+        spread = [
+            *innermost(Role.M),
+            *innermost(Role.K2, 2),
+            *innermost(Role.K1),
+            *innermost(Role.N),
+        ]
+        self._tiles = {loop: self._tile_choices(loop) for loop in self._loops if loop in spread}
+        self._qk, self._pv = (self._matmul(site) for site in kernel.sites[1:3])
+        super().__init__(tunable, restrictions)
+
+    def _tile_choices(self, loop: Loop) -> tuple[int, ...]:
+        if loop.role is Role.K1:
+            return (0,)  # IREE cannot tile it.
+        if loop.extent is None:
+            return powers_of_two(_LARGEST_DYNAMIC_TILE if self._has_mask else 1)
+        if loop.role is not Role.K2:
+            return divisors(
+                loop.extent, _LARGEST_QUERY_TILE if loop.role is Role.M else loop.extent
+            )
+        padded = (
+            powers_of_two(min(2 * loop.extent - 1, _LARGEST_KEY_TILE)) if self._has_mask else ()
+        )
+        return tuple(sorted({0, *padded, *divisors(loop.extent, _LARGEST_KEY_TILE)}))
+
+    def _fits(self, loop: Loop, span: int) -> bool:
+        return any((tile or loop.extent or 1) % span == 0 for tile in self._tiles[loop])
+
+    def _matmul(self, site: Site) -> _Matmul:
+        def knobs(key: str, loops: Sequence[Loop], most: int) -> BasisKnobs:
+            counts = {
+                loop: tuple(n for n in powers_of_two(most) if self._fits(loop, n)) for loop in loops
+            }
+            return BasisKnobs(f"{site.name}.{key}", self._loops, site.loops, counts)
+
+        own = [loop for loop in self._tiles if loop in site.loops]
+        return _Matmul(
+            site=site,
+            head=next((loop for loop in own if loop.role in (Role.K1, Role.N)), None),
+            # Subgroups along the loop that this matmul lacks repeat its work.
+            subgroups=knobs("subgroup_basis", list(self._tiles), self._most_subgroups),
+            lanes=knobs("lane_basis", own, self._subgroup_size),
+        )
+
+    def _tile_knob(self, loop: Loop) -> str:
+        return f"{'partial_reduction' if loop.role.reduces else 'workgroup'}.{loop.name}"
+
+    def _tiled(self) -> list[Loop]:
+        return [loop for loop in self._tiles if loop.role is not Role.K1]
+
+    def _domains(self) -> dict[str, tuple[Choice, ...]]:
+        sizes = tuple(n * self._subgroup_size for n in powers_of_two(self._most_subgroups))
+        domains: dict[str, tuple[Choice, ...]] = {"workgroup_size": sizes}
+        domains |= {self._tile_knob(loop): self._tiles[loop] for loop in self._tiled()}
+        for matmul in (self._qk, self._pv):
+            domains |= matmul.subgroups.domains() | matmul.lanes.domains()
+            if matmul.head:
+                domains[matmul.vector_knob()] = _VECTORS
+        return domains
+
+    def _decide(self, draw: Draw) -> None:
+        qk, pv = self._qk, self._pv
+        alike = not draw.chance(_DIFFERENT_LAYOUTS)
+        self._decide_subgroups(draw, alike)
+        self._decide_lanes(draw, qk, like=None)
+        self._decide_lanes(draw, pv, like=qk if alike else None)
+        for first, second in ((qk.subgroups, pv.subgroups), (qk.lanes, pv.lanes)):
+            draw.decide(first.orders())
+            matching = [
+                order
+                for order in draw.allowed(second.orders())
+                if self._shared_layout(second, draw.point | order)
+                == self._shared_layout(first, draw.point)
+            ]
+            draw.decide((alike and matching) or second.orders())
+        for matmul in (qk, pv):
+            if head := matmul.head:
+                knob, threads = matmul.vector_knob(), matmul.threads(draw.point, head)
+                vectors: list[Point] = [
+                    {knob: n} for n in _VECTORS if self._fits(head, threads * n)
+                ]
+                # Eight 16-bit elements are the widest load.
+                draw.decide(vectors, lambda option: _peak_at(8, *option.values()))
+        self._decide_tiles(draw)
+
+    def _shared(self) -> list[Loop]:
+        return [loop for loop in self._tiles if loop.role in (Role.M, Role.K2)]
+
+    def _shared_layout(self, knobs: BasisKnobs, point: Point) -> list[tuple[int, int]]:
+        """How the scores, which pass from QK to PV, are spread."""
+        spread = dict(zip(knobs.mapped, knobs.basis(point).spread, strict=True))
+        return [spread[loop] for loop in self._shared()]
+
+    def _decide_subgroups(self, draw: Draw, alike: bool) -> None:
+        qk, pv = self._qk.subgroups, self._pv.subgroups
+        options = [
+            split | {"workgroup_size": qk.size(split) * self._subgroup_size}
+            for split in qk.splits(self._most_subgroups)
+        ]
+        per_size = Counter(option["workgroup_size"] for option in options)
+
+        def weight(knobs: BasisKnobs, option: Point) -> float:
+            """Splitting a head loop repeats work, or adds a barrier to every step."""
+            heads = [loop for loop in knobs.counts if loop not in self._shared()]
+            return 1 / math.prod(knobs.count(option, loop) for loop in heads) ** 2
+
+        draw.decide(options, lambda o: weight(qk, o) / per_size[o["workgroup_size"]] ** 0.5)
+        same_size = [
+            s for s in pv.splits(self._most_subgroups) if pv.size(s) == qk.size(draw.point)
+        ]
+        matching = [s for s in draw.allowed(same_size) if self._same_counts(pv, s, qk, draw.point)]
+        draw.decide((alike and matching) or same_size, lambda option: weight(pv, option))
+
+    def _same_counts(self, a: BasisKnobs, a_point: Point, b: BasisKnobs, b_point: Point) -> bool:
+        return all(a.count(a_point, loop) == b.count(b_point, loop) for loop in self._shared())
+
+    def _decide_lanes(self, draw: Draw, matmul: _Matmul, like: _Matmul | None) -> None:
+        lanes = matmul.lanes
+        options = [
+            split
+            for split in draw.allowed(list(lanes.splits(self._subgroup_size)))
+            if all(self._fits(loop, matmul.span(draw.point | split, loop)) for loop in lanes.counts)
+        ]
+        matching = [
+            s for s in options if like and self._same_counts(lanes, s, like.lanes, draw.point)
+        ]
+        draw.decide(
+            matching or options, lambda option: lanes.size(option) ** 6
+        )  # Idle lanes rarely pay.
+
+    def _decide_tiles(self, draw: Draw) -> None:
+        matmuls, tiled = (self._qk, self._pv), self._tiled()
+        spans = {loop: max(m.span(draw.point, loop) for m in matmuls) for loop in tiled}
+        per_loop = [
+            [tile for tile in self._tiles[loop] if (tile or loop.extent or 1) % spans[loop] == 0]
+            for loop in tiled
+        ]
+        knobs = [self._tile_knob(loop) for loop in tiled]
+        options = draw.allowed(
+            [dict(zip(knobs, tiles, strict=True)) for tiles in itertools.product(*per_loop)]
+        )
+        threads = [math.prod(m.threads(draw.point, loop) for loop in self._loops) for m in matmuls]
+
+        def elements(option: Point) -> float:
+            return max(
+                math.prod(self._tile(option, loop) or loop.extent or 1 for loop in m.site.loops) / n
+                for m, n in zip(matmuls, threads, strict=True)
+            )
+
+        def weight(option: Point) -> float:
+            # IREE 3.13 and 3.14 fail to lower a dynamic tile wider than its threads. Such configs
+            # stay in the space, to be found when a release mends that.
+            too_wide = any(
+                loop.extent is None and self._tile(option, loop) > spans[loop] for loop in tiled
+            )
+            return (0.02 if too_wide else 1) * min(1, _USUAL_ELEMENTS / elements(option)) ** 2
+
+        # A workload may pin knobs so that every choice is large. The smallest is then allowed.
+        pinned = self.knobs != self.domains
+        most = max(_MOST_ELEMENTS, min(map(elements, options), default=0) if pinned else 0)
+        draw.decide([option for option in options if elements(option) <= most], weight)
+
+    def _tile(self, point: Point, loop: Loop) -> int:
+        """A loop without a knob advances by one, except for the head loops, which stay whole."""
+        return int(point.get(self._tile_knob(loop), 0 if loop.role in (Role.K1, Role.N) else 1))
+
+    def config(self, point: Point) -> Config:
+        tiles = [(loop.role.reduces, self._tile(point, loop)) for loop in self._loops]
+        attention = OpConfig(
+            workgroup=tuple(0 if reduces else tile for reduces, tile in tiles),
+            partial_reduction=tuple(tile if reduces else 0 for reduces, tile in tiles),
+        )
+        return Config(
+            workgroup_size=(int(point["workgroup_size"]), 1, 1),
+            subgroup_size=self._subgroup_size,
+            ops={
+                "attention": attention,
+                "qk": self._qk.op_config(point),
+                "pv": self._pv.op_config(point),
+            },
+            options=self.tunable.default.options,
+        )
+
+    def locate(self, config: Config) -> Point | None:
+        point: Point = {"workgroup_size": config.threads}
+        attention = config.ops["attention"]
+        for loop in self._tiled():
+            tiles = attention.partial_reduction if loop.role.reduces else attention.workgroup
+            tile = tiles[self._loops.index(loop)] if tiles else 0
+            point[self._tile_knob(loop)] = tile if loop.role.reduces else tile or loop.extent or 0
+        for matmul in (self._qk, self._pv):
+            op = config.ops[matmul.site.name]
+            if not (op.subgroup_basis and op.lane_basis and op.thread):
+                return None
+            point |= matmul.subgroups.locate(op.subgroup_basis) | matmul.lanes.locate(op.lane_basis)
+            if matmul.head:
+                point[matmul.vector_knob()] = op.thread[matmul.site.loops.index(matmul.head)]
+        if any(value not in self.domains[knob] for knob, value in point.items()):
+            return None
+        return point if same_distribution(self.config(point), config, self.tunable.kernel) else None
+
+
+def _peak_at(best: int, value: int) -> float:
+    return min(value / best, best / value) ** 1.5

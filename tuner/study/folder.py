@@ -1,0 +1,37 @@
+"""Claiming a study's folder, so that nothing in it is overwritten by mistake."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from tuner.errors import TunerError
+
+DATABASE = "study.db"
+
+
+@contextlib.contextmanager
+def claimed(folder: Path, *, create: bool) -> Iterator[None]:
+    """Hold `folder` for one writer. The system drops the lock however this process ends."""
+    try:
+        if create:
+            folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except FileExistsError:
+        raise TunerError(f"{folder} is a file, not a folder") from None
+    except OSError as error:
+        raise TunerError(f"cannot open the study folder {folder}: {error.strerror}") from None
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise TunerError(f"{folder} is in use by another tuner command") from None
+        if not (folder / DATABASE).exists():
+            if not create:
+                raise TunerError(f"{folder} is not a study: it has no {DATABASE}")
+            if any(folder.iterdir()):
+                raise TunerError(f"{folder} is not empty and is not a study; choose another --out")
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,53 @@
+"""The records that a study stores."""
+
+from pydantic import BaseModel, ConfigDict
+
+from tuner.device.executable import Launch
+from tuner.kernel.config import Config
+from tuner.verdict import Verdict
+
+FORMAT = 1
+
+
+class Subject(BaseModel):
+    """What a study is about. Its trials mean nothing for another subject."""
+
+    model_config = ConfigDict(frozen=True)
+
+    workload: str
+    parameters: dict[str, bool | int | float | str]
+    target: str
+    toolchain: str
+    dynamic: int
+    # The kernel itself, so that later commands do not need the workload's files.
+    source: str
+    body: str
+    loop_names: tuple[str, ...]
+
+    def difference(self, other: "Subject") -> str | None:
+        """How this subject differs from `other`, as in "target sm_80, not gfx942"."""
+        ours, theirs = (
+            {"workload": s.workload, "target": s.target, "toolchain": s.toolchain}
+            | s.parameters
+            | {"dynamic extent": s.dynamic}
+            for s in (self, other)
+        )
+        for key, value in ours.items():
+            if theirs.get(key) != value:
+                return f"{key} {value}, not {theirs.get(key)}"
+        return None if self.source == other.source else "another version of this kernel"
+
+
+class Record(BaseModel):
+    """One candidate, as the gates left it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    id: int
+    config: Config
+    verdict: Verdict
+    reason: str
+    digest: str | None = None  # Of its binary, if it compiled.
+    launch: Launch | None = None
+    estimate_us: float | None = None
+    bytes_touched: int | None = None

@@ -1,0 +1,68 @@
+"""`results.json`. `docs/formats.md` describes each field."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from tuner.device.timer import Cache, Card
+from tuner.kernel.config import Config
+from tuner.verdict import Verdict
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Samples(_Frozen):
+    """What is behind a measured `time_us`: the finals if it was in them, or else the survey."""
+
+    interval_us: tuple[float, float]
+    survey_us: tuple[float, ...]
+    finals_us: tuple[float, ...]
+
+
+class Trial(_Frozen):
+    id: int
+    config: Config
+    verdict: Verdict
+    reason: str
+    time_us: float | None = None
+    samples: Samples | None = None
+
+
+class Measurement(_Frozen):
+    card: Card
+    l2: Cache
+    ties: tuple[int, ...]  # Trials that cannot be told from the best.
+    beats_baseline: bool | None  # None if the baseline has no time.
+    achieved_gb_s: float | None
+    drift_in_finals: float | None
+    drift_since_survey: float | None
+    estimate_correlation: float | None
+    disagreements: tuple[int, ...]  # Trials that the simulator passed and the device did not.
+
+
+class Results(_Frozen):
+    format: Literal[1] = 1
+    workload: str
+    parameters: dict[str, bool | int | float | str]
+    dynamic: int
+    loops: dict[str, tuple[str, ...]]  # For each op of a config, what its entries stand for.
+    target: str
+    compiled_for: str
+    toolchain: str
+    ranking: Literal["measured", "estimated"]
+    timed_by: str
+    measurement: Measurement | None
+    baseline: Trial
+    best: Trial | None
+    trials: tuple[Trial, ...]
+
+    def ranked(self) -> list[Trial]:
+        return ranked(self.trials)
+
+
+def ranked(trials: tuple[Trial, ...]) -> list[Trial]:
+    """The trials that have a time, best first. Finalists lead, since theirs are the surer times."""
+    timed = [trial for trial in trials if trial.time_us is not None]
+    return sorted(timed, key=lambda t: (not (t.samples and t.samples.finals_us), t.time_us, t.id))

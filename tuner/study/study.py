@@ -1,0 +1,199 @@
+"""A study: Optuna studies in one SQLite file, and the survivors' binaries beside it.
+
+The Optuna study named `estimated` has every candidate, with its estimate as the value. Each clock
+that candidates were timed on has a study of its own, so unlike times never meet in one ranking.
+"""
+
+import contextlib
+import gzip
+import sqlite3
+import uuid
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy.exc import SQLAlchemyError
+
+from tuner.device.executable import Executable
+from tuner.device.statistics import Median
+from tuner.device.timings import Clock, Timing
+from tuner.errors import TunerError
+from tuner.files import read_bytes, write_atomically
+from tuner.kernel.tunable import Tunable, make_tunable
+from tuner.study.folder import DATABASE, claimed
+from tuner.study.records import FORMAT, Record, Subject
+from tuner.toolchain import tools
+from tuner.toolchain.target import load_target
+from tuner.verdict import Verdict
+
+_CANDIDATES = "estimated"
+_MEASURED = "measured: "
+
+
+@dataclass
+class Measurements:
+    """The latest timing of each trial on one clock. Earlier ones stay in the database."""
+
+    clock: Clock
+    survey: dict[int, Timing] = field(default_factory=dict)
+    finals: dict[int, Timing] = field(default_factory=dict)  # From the latest finals only.
+    finals_number: int = 0
+
+    def add(self, timing: Timing, finals_number: int | None) -> None:
+        if finals_number is None:
+            self.survey[timing.trial] = timing
+            return
+        if finals_number != self.finals_number:
+            self.finals, self.finals_number = {}, finals_number
+        self.finals[timing.trial] = timing
+
+
+class Study:
+    def __init__(self, folder: Path, storage: optuna.storages.RDBStorage) -> None:
+        self.folder = folder
+        self._storage = storage
+        self.candidates = optuna.load_study(study_name=_CANDIDATES, storage=storage)
+        header = self.candidates.user_attrs["tuner"]
+        if header["format"] != FORMAT:
+            raise TunerError(f"{folder} has format {header['format']}; this version reads {FORMAT}")
+        self.id: str = header["id"]
+        self.subject = Subject.model_validate(header["subject"])
+        self.records: list[Record] = []  # A record's id is its position.
+        self.points: dict[int, dict[str, Any]] = {}
+        self.measurements: dict[str, Measurements] = {}  # The last one written comes last.
+        self._distributions: dict[int, dict[str, Any]] = {}
+        self._load()
+
+    def _load(self) -> None:
+        for trial in self.candidates.get_trials(deepcopy=False):
+            if trial.state in (TrialState.COMPLETE, TrialState.PRUNED):
+                self._remember(Record.model_validate(trial.user_attrs["record"]), trial)
+            elif trial.state is TrialState.RUNNING:  # Interrupted; it will be proposed again.
+                self.candidates.tell(trial.number, state=TrialState.FAIL)
+        timed = [
+            trial
+            for name in optuna.get_all_study_names(self._storage)
+            if name.startswith(_MEASURED)
+            for trial in optuna.load_study(study_name=name, storage=self._storage).trials
+        ]
+        for trial in sorted(timed, key=lambda trial: trial.user_attrs["sequence"]):
+            attrs = trial.user_attrs
+            self._on(Clock.from_json(attrs["clock"])).add(
+                Timing.from_json(attrs["timing"]), attrs["finals"]
+            )
+        self._sequence = len(timed)
+
+    def _remember(self, record: Record, trial: FrozenTrial) -> None:
+        self.records.append(record)
+        self.points[record.id] = trial.params
+        self._distributions[record.id] = trial.distributions
+
+    def _on(self, clock: Clock) -> Measurements:
+        found = self.measurements.pop(clock.name, None) or Measurements(clock)
+        found.clock = clock  # The driver may be newer.
+        self.measurements[clock.name] = found
+        return found
+
+    @cached_property
+    def tunable(self) -> Tunable:
+        subject = self.subject
+        if subject.toolchain != tools.describe():
+            raise TunerError(f"{self.folder} needs {subject.toolchain}, not {tools.version()}")
+        target = load_target(subject.target)
+        return make_tunable(subject.source, subject.body, target, subject.loop_names)
+
+    def tell(self, trial: optuna.Trial, record: Record, executable: Executable | None) -> None:
+        """Finish a trial that `candidates.ask` gave."""
+        if executable and record.verdict is Verdict.OK:
+            write_atomically(
+                self._binary(executable.digest), gzip.compress(executable.code, 6, mtime=0)
+            )
+        trial.set_user_attr("record", record.model_dump(mode="json", exclude_defaults=True))
+        state = TrialState.PRUNED if record.estimate_us is None else TrialState.COMPLETE
+        self._remember(record, self.candidates.tell(trial, record.estimate_us, state))
+
+    def add_timings(self, clock: Clock, timings: Sequence[Timing], *, finals: bool = False) -> None:
+        measured = optuna.create_study(
+            study_name=_MEASURED + clock.name, storage=self._storage, load_if_exists=True
+        )
+        measurements = self._on(clock)
+        number = measurements.finals_number + 1 if finals else None
+        for timing in timings:
+            attrs = {"clock": asdict(clock), "timing": asdict(timing), "finals": number}
+            measured.add_trial(
+                optuna.create_trial(
+                    state=TrialState.COMPLETE if timing.samples_us else TrialState.PRUNED,
+                    value=Median.of(timing.samples_us).value if timing.samples_us else None,
+                    params=self.points[timing.trial],
+                    distributions=self._distributions[timing.trial],
+                    user_attrs=attrs | {"sequence": self._sequence},
+                )
+            )
+            self._sequence += 1
+            measurements.add(timing, number)
+
+    def latest_gpu_clock(self) -> Clock | None:
+        clocks = [m.clock for m in self.measurements.values() if m.clock.card.kind == "gpu"]
+        return clocks[-1] if clocks else None
+
+    def _binary(self, digest: str) -> Path:
+        return self.folder / "binaries" / f"{digest}.gz"
+
+    def executable(self, trial: int) -> Executable:
+        record = self.records[trial]
+        assert record.digest and record.launch
+        path = self._binary(record.digest)
+        with contextlib.suppress(OSError, EOFError, zlib.error):
+            executable = Executable(record.launch, gzip.decompress(read_bytes(path)))
+            if executable.digest == record.digest:
+                return executable
+        raise TunerError(f"{path}, the binary of trial {trial}, is damaged")
+
+
+@contextlib.contextmanager
+def open_study(folder: Path, subject: Subject | None = None) -> Iterator[Study]:
+    """Open the study in `folder`. With a `subject`, start one if there is none."""
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    database = folder / DATABASE
+    with claimed(folder, create=subject is not None):
+        try:
+            storage = optuna.storages.RDBStorage(
+                "sqlite://",  # The path goes to `creator`, since a URL cannot hold every path.
+                engine_kwargs={
+                    "creator": lambda: sqlite3.connect(database, check_same_thread=False)
+                },
+            )
+            try:
+                yield _study_of(folder, storage, subject)
+            finally:
+                storage.engine.dispose()
+        except (SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
+            cause: BaseException = error
+            while cause.__cause__:
+                cause = cause.__cause__
+            raise TunerError(f"cannot use {database}: {cause}") from None
+
+
+def _study_of(folder: Path, storage: optuna.storages.RDBStorage, subject: Subject | None) -> Study:
+    names = optuna.get_all_study_names(storage)
+    if names and _CANDIDATES not in names:
+        raise TunerError(f"{folder / DATABASE} was not made by this tool")
+    candidates = optuna.create_study(study_name=_CANDIDATES, storage=storage, load_if_exists=True)
+    if "tuner" not in candidates.user_attrs:
+        if subject is None:
+            raise TunerError(f"{folder} holds no trials yet; run `tuner search` first")
+        header = {
+            "format": FORMAT,
+            "id": uuid.uuid4().hex,
+            "subject": subject.model_dump(mode="json"),
+        }
+        candidates.set_user_attr("tuner", header)
+    study = Study(folder, storage)
+    if subject and (difference := study.subject.difference(subject)):
+        raise TunerError(f"{folder} holds a study of {difference}; choose another --out")
+    return study

@@ -1,0 +1,58 @@
+"""Building the VM modules that the IREE runtime needs to launch a kernel. These run in workers."""
+
+from dataclasses import replace
+
+from tuner.device.executable import Executable
+from tuner.device.timer import Arena
+from tuner.errors import TunerError
+from tuner.gates.simulation import probe_for
+from tuner.kernel.kernel import Kernel
+from tuner.kernel.read import dispatch_function
+from tuner.resources import render
+from tuner.toolchain import mlir, tools
+from tuner.toolchain.target import CUDA, Target, executable_target
+
+_TEMPLATE = "executables/launcher.mlir.j2"
+_CPU_FLAGS = (
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=generic",
+)
+
+
+def with_module(executable: Executable, kernel: Kernel, target: Target, extent: int) -> Executable:
+    source = render(
+        _TEMPLATE,
+        kernel=kernel,
+        target=target.attribute,
+        arena=Arena(probe_for(kernel, extent)),
+        code=executable.code,
+        launch=executable.launch,
+        # An HSACO declares its own shared memory.
+        dynamic_shared_bytes=executable.launch.shared_bytes if target.backend is CUDA else 0,
+    )
+    return replace(executable, module=_compile(source, *target.compile_flags))
+
+
+def cpu_module(kernel: Kernel, extent: int) -> bytes:
+    """The kernel as IREE's CPU backend compiles it, to rehearse timing where there is no GPU.
+
+    No GPU config applies to it, so it stands in for every candidate alike.
+    """
+    module = mlir.parse(kernel.source)
+    source = render(
+        _TEMPLATE,
+        kernel=kernel,
+        target=executable_target("local", *_CPU_FLAGS),
+        arena=Arena(probe_for(kernel, extent), "cpu"),
+        code=b"",
+        function=mlir.text_of(dispatch_function(module)),
+    )
+    return _compile(source, "--iree-hal-target-device=local", *_CPU_FLAGS)
+
+
+def _compile(source: str, *flags: str) -> bytes:
+    try:
+        # Earlier phases expect tensors, and silently drop commands that are already scheduled.
+        return tools.run("iree-compile", source, "--compile-from=stream", *flags)
+    except tools.ToolFailure as failure:
+        raise TunerError(f"cannot build a module for the IREE runtime: {failure}") from None
