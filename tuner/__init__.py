@@ -6,9 +6,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tuner.commands.bundle import bundle
     from tuner.commands.catalogue import Catalogue, catalogue
     from tuner.commands.check import Checked, check
+    from tuner.commands.rank import rank
     from tuner.commands.search import search
+    from tuner.device.measure import measure
+    from tuner.device.timings import Timings
     from tuner.errors import TunerError
     from tuner.kernel.config import Config
     from tuner.progress import Progress
@@ -21,19 +25,27 @@ __all__ = [
     "Config",
     "Progress",
     "Results",
+    "Timings",
     "Trial",
     "TunerError",
     "Verdict",
+    "bundle",
     "catalogue",
     "check",
+    "measure",
+    "rank",
     "search",
 ]
 
 # Imported on first use: `tuner --help` needs none of them, and a GPU host has no compiler.
 _HOMES = {
+    "commands.bundle": ("bundle",),
     "commands.catalogue": ("Catalogue", "catalogue"),
     "commands.check": ("Checked", "check"),
+    "commands.rank": ("rank",),
     "commands.search": ("search",),
+    "device.measure": ("measure",),
+    "device.timings": ("Timings",),
     "errors": ("TunerError",),
     "kernel.config": ("Config",),
     "progress": ("Progress",),

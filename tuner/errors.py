@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any, get_args
 
 
 class TunerError(Exception):
@@ -16,3 +17,9 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> TunerError:
     nearest = get_close_matches(name, names, n=1)
     hint = f" (did you mean '{nearest[0]}'?)" if nearest else ""
     return TunerError(f"unknown {kind} '{name}'{hint}; choose from: {', '.join(names)}")
+
+
+def one_of(kind: str, value: str, literal: Any) -> None:
+    """Refuse a value that is not among those of a `Literal` type."""
+    if value not in get_args(literal):
+        raise unknown_name(kind, value, get_args(literal))

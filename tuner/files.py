@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from tuner.errors import TunerError
@@ -43,3 +44,14 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         if partial.is_file():
             partial.unlink()
         raise TunerError(f"cannot write {path}: {error.strerror}") from None
+
+
+def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
+    """Find out before long work, not after it, that its result cannot be saved."""
+    if path.is_dir():
+        raise TunerError(f"cannot write {path}: it is a folder")
+    if path.exists() and any(path.samefile(source) for source in inputs):
+        raise TunerError(f"cannot write {path}: it is an input of this command")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise TunerError(f"cannot write {path}: {folder} is not a writable folder")

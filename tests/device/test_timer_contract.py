@@ -1,46 +1,70 @@
-"""What every timer must do. Those whose device is absent are skipped."""
+"""What every timer must do. Those whose device is absent are skipped.
 
+On a GPU host without the compiler, set TUNER_TEST_BUNDLE to any bundle for that GPU.
+"""
+
+import contextlib
+import os
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import SMALL, outcome_of, tunable
 
-from tuner.device import iree_runtime
+import tuner
+from tuner.device import cuda, iree_runtime
+from tuner.device.bench import DEVICE_LIMITS, Bench, Devices
+from tuner.device.bundle import Bundle
 from tuner.device.timer import Arena
-from tuner.errors import TunerError
-from tuner.gates.simulation import probe_for
-from tuner.timing.launcher import cpu_module, with_module
-from tuner.verdict import Rejection
+from tuner.progress import Progress
+from tuner.verdict import Rejection, Verdict
+from tuner.workers.pool import LocalPool
+from tuner.workers.worker import Worker
 
-EXTENT = 5
 TIMERS = {
-    "iree-runtime-cpu": ("sm_80", lambda: iree_runtime.IreeRuntimeTimer("cpu", 0)),
-    "iree-runtime-cuda": ("sm_80", lambda: iree_runtime.IreeRuntimeTimer("cuda", 0)),
-    "iree-runtime-hip": ("gfx942", lambda: iree_runtime.IreeRuntimeTimer("hip", 0)),
+    "cuda-events": ("sm_80", "cuda", lambda: cuda.CudaTimer(0)),
+    "iree-runtime-cuda": ("sm_80", "cuda", lambda: iree_runtime.IreeRuntimeTimer("cuda", 0)),
+    "iree-runtime-hip": ("gfx942", "hip", lambda: iree_runtime.IreeRuntimeTimer("hip", 0)),
+    "iree-runtime-cpu": ("sm_80", "cpu", lambda: iree_runtime.IreeRuntimeTimer("cpu", 0)),
 }
 
 
-@cache
-def executable_for(target, kind):
-    kernel = tunable(target, **SMALL)
-    executable = outcome_of(kernel, extent=EXTENT).executable
-    if kind == "cpu":
-        return replace(executable, module=cpu_module(kernel.kernel, EXTENT))
-    return with_module(executable, kernel.kernel, kernel.target, EXTENT)
+@pytest.fixture(scope="module")
+def bundle_for(tmp_path_factory):
+    @cache
+    def build(target):
+        if given := os.environ.get("TUNER_TEST_BUNDLE"):
+            return Bundle.read(Path(given))
+        folder, settings = tmp_path_factory.mktemp(target), {"head_size": 32, "pool_pages": 16}
+        tuner.search(
+            target=target, settings=settings, dynamic=5, trials=1, timer="estimate", out=folder
+        )
+        tuner.bundle(folder, folder / "bundle.zip")
+        return Bundle.read(folder / "bundle.zip")
+
+    return build
+
+
+def open_timer(name, bundle_for):
+    target, driver, make = TIMERS[name]
+    try:
+        timer = make()
+    except tuner.TunerError as error:
+        pytest.skip(str(error))
+    bundle = bundle_for(target)
+    probe, executable = bundle.groups[0].probe, bundle.groups[0].entries[0].executable
+    timer.upload(Arena(probe, timer.card.kind))
+    return (
+        timer,
+        probe,
+        replace(executable, module=bundle.cpu_module) if driver == "cpu" else executable,
+    )
 
 
 @pytest.fixture(params=TIMERS)
-def loaded(request):
-    target, make_timer = TIMERS[request.param]
-    try:
-        timer = make_timer()
-    except TunerError as error:
-        pytest.skip(str(error))
-    probe = probe_for(tunable(target, **SMALL).kernel, EXTENT)
-    timer.upload(Arena(probe, timer.card.kind))
-    return timer, probe, executable_for(target, timer.card.kind)
+def loaded(request, bundle_for):
+    return open_timer(request.param, bundle_for)
 
 
 def test_it_computes_the_right_output_and_leaves_the_inputs(loaded):
@@ -64,9 +88,38 @@ def test_sampling_gives_a_time_and_changes_no_result(loaded, cache_state):
     kernel = timer.load(executable)
     assert kernel.sample(cache_state) > 0
     assert probe.check(kernel.run()) < 0.001
+    kernel.close()
+
+
+def test_a_damaged_binary_is_the_kernels_fault(loaded):
+    timer, _, executable = loaded
+    code = executable.code.replace(b"ret;", b"nonsense;")
+    with pytest.raises(Rejection, match="compile_failed"):
+        timer.load(replace(executable, code=code, module=b"nonsense" * 100))
 
 
 @pytest.mark.parametrize("target", ["sm_80", "gfx942"])
-def test_a_gpu_module_holds_the_very_binary_that_passed_the_gates(target):
-    executable = executable_for(target, "gpu")
+def test_a_gpu_module_holds_the_very_binary_that_passed_the_gates(bundle_for, target):
+    executable = bundle_for(target).groups[0].entries[0].executable
     assert executable.code in executable.module
+
+
+WILD_STORE = b"{ .reg .b64 %wild; mov.b64 %wild, 8; st.global.u64 [%wild], %wild; } ret;"
+# It gives up by itself after 40 s, so that no test can leave a GPU spinning.
+SPIN = b"""{ .reg .b64 %now, %until; .reg .pred %early;
+  mov.u64 %until, %globaltimer; add.u64 %until, %until, 40000000000;
+  SPIN: mov.u64 %now, %globaltimer; setp.lt.u64 %early, %now, %until; @%early bra SPIN; } ret;"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "verdict"),
+    [(WILD_STORE, Verdict.OUT_OF_BOUNDS), (SPIN, Verdict.TIMEOUT)],
+    ids=["illegal-access", "hang"],
+)
+def test_a_fault_on_the_device_ends_only_its_worker(bundle_for, ending, verdict):
+    timer, probe, executable = open_timer("cuda-events", bundle_for)
+    broken = replace(executable, code=executable.code.replace(b"ret;", ending))
+    with contextlib.closing(LocalPool([Worker(replace(DEVICE_LIMITS, seconds=12))])) as pool:
+        bench = Bench(Devices("cuda", timer.card, pool), probe, "cold", Progress())
+        assert bench.survey(1, broken).verdict is verdict
+        assert bench.survey(2, executable).verdict is Verdict.OK

@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
 import json
+import shlex
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Annotated, Literal
 import typer
 
 import tuner
-from tuner.commands.options import DEFAULT_TRIALS, TimerChoice
+from tuner.commands.options import DEFAULT_BUNDLE_SIZE, DEFAULT_TRIALS, TimerChoice
 from tuner.errors import TunerError
 
 NEGATIVE_RESULT, BAD_INPUT, UNDECIDED, INTERRUPTED = 1, 2, 3, 130
@@ -25,6 +26,7 @@ Dynamic = Annotated[
     int | None, typer.Option(metavar="N", help="The extent of every dynamic dimension.")
 ]
 Jobs = Annotated[int | None, typer.Option(metavar="J", help="Workers. [default: one a core]")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a search.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 L2 = Annotated[Literal["cold", "warm"], typer.Option(help="The state of the cache when timing.")]
 
@@ -51,6 +53,9 @@ def search(
         TimerChoice, typer.Option(help="auto uses a GPU if there is one; cpu only rehearses.")
     ] = "auto",
     l2: L2 = "cold",
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The study. [default: under tuner-out/]")
     ] = None,
@@ -72,6 +77,7 @@ def search(
             jobs=jobs,
             timer=timer,
             l2=l2,
+            scheduler=scheduler,
             out=out,
             progress=progress,
         )
@@ -108,6 +114,55 @@ def check(
     failed = [kernel.verdict for kernel in checked if kernel.verdict is not tuner.Verdict.OK]
     if failed:
         raise typer.Exit(UNDECIDED if all(v.undecided for v in failed) else NEGATIVE_RESULT)
+
+
+@app.command()
+def bundle(
+    folder: Folder,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="BUNDLE", help="A zip file.")],
+    top: Annotated[int, typer.Option(metavar="N", help="The most to pack.")] = DEFAULT_BUNDLE_SIZE,
+    jobs: Jobs = None,
+) -> None:
+    """Pack the best survivors and the baseline, to be timed on another machine."""
+    from tuner.cli import display
+
+    with display.live_progress() as progress:
+        trials = tuner.bundle(folder, output, top=top, jobs=jobs, progress=progress)
+    print(f"Packed {len(trials)} kernels in {output} ({output.stat().st_size / 2**20:.1f} MiB).")
+    print(f"On the GPU host, run: python {shlex.quote(output.name)} -o timings.json")
+
+
+@app.command()
+def measure(
+    bundle: Annotated[Path, typer.Argument(help="From `tuner bundle`.")],
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="TIMINGS", help="A JSON file.")],
+    timer: Annotated[
+        Literal["gpu", "runtime", "cpu"],
+        typer.Option(help="runtime forces IREE's own timer; cpu only rehearses."),
+    ] = "gpu",
+    l2: L2 = "cold",
+) -> None:
+    """Check and time a bundle on this machine's GPUs. `python BUNDLE` does the same."""
+    from tuner.cli import display
+    from tuner.device.measure import summary
+
+    with display.live_progress() as progress:
+        timings = tuner.measure(bundle, output, timer=timer, l2=l2, progress=progress)
+    print(summary(timings, output))
+    raise typer.Exit(0 if all(timing.samples_us for timing in timings.survey) else NEGATIVE_RESULT)
+
+
+@app.command()
+def rank(
+    folder: Folder, timings: Annotated[Path, typer.Argument(help="From `tuner measure`.")]
+) -> None:
+    """Merge timings into a study, and rewrite its results and test."""
+    from tuner.cli import display, summary
+
+    with display.live_progress() as progress:
+        results = tuner.rank(folder, timings, progress=progress)
+    summary.show(results, folder)
+    raise typer.Exit(0 if results.best else NEGATIVE_RESULT)
 
 
 @app.command("list")

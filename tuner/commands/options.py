@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, get_args
+from typing import Literal
 
-from tuner.errors import TunerError, unknown_name
+from tuner.errors import TunerError
 
 DEFAULT_TRIALS = 160
+DEFAULT_BUNDLE_SIZE = 200
 DEFAULT_DYNAMIC = 7  # A prime, so that no tile above 1 divides it.
 
 # "cpu" takes the GPU's path through IREE's CPU driver, to rehearse it where there is no GPU.
@@ -17,8 +18,3 @@ def positive(**options: float | None) -> None:
     for name, value in options.items():
         if value is not None and not value > 0:
             raise TunerError(f"{name.replace('_', '-')} must be more than 0, not {value:g}")
-
-
-def one_of(kind: str, value: str, choices: Any) -> None:
-    if value not in get_args(choices):
-        raise unknown_name(kind, value, get_args(choices))

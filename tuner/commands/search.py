@@ -4,14 +4,15 @@ import contextlib
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
-from tuner.commands.options import DEFAULT_DYNAMIC, DEFAULT_TRIALS, TimerChoice, one_of, positive
+from tuner.commands.options import DEFAULT_DYNAMIC, DEFAULT_TRIALS, TimerChoice, positive
 from tuner.device.bench import Bench, Devices, local_devices
 from tuner.device.timer import Cache
 from tuner.emit.outputs import write_outputs
-from tuner.errors import TunerError
+from tuner.errors import TunerError, one_of
 from tuner.gates.simulation import probe_for
 from tuner.progress import Progress
 from tuner.searching.evaluator import Evaluator
@@ -24,7 +25,7 @@ from tuner.study.study import open_study
 from tuner.toolchain import tools
 from tuner.toolchain.target import Target, load_target
 from tuner.verdict import Rejection
-from tuner.workers.pool import local_pool
+from tuner.workers.pool import Pool, local_pool
 from tuner.workload.instantiate import LARGEST_DYNAMIC_EXTENT, instantiate
 from tuner.workload.workload import DEFAULT_WORKLOAD, Parameter, load_workload
 
@@ -41,13 +42,15 @@ def search(
     jobs: int | None = None,
     timer: TimerChoice = "auto",
     l2: Cache = "cold",
+    scheduler: str | None = None,
     out: str | Path | None = None,
     progress: Progress | None = None,
 ) -> Results:
     """Find the fastest correct config, and write the study, its results and a lit test to `out`.
 
     `trials` is the size that the study should reach, IREE's default included, so calling this
-    again with the same `out` resumes or extends it. Raises `TunerError` for bad input.
+    again with the same `out` resumes or extends it. `scheduler` is a Dask cluster's address.
+    Raises `TunerError` for bad input.
     """
     positive(trials=trials, time_limit=time_limit, jobs=jobs, dynamic=dynamic)
     one_of("timer", timer, TimerChoice)
@@ -58,10 +61,23 @@ def search(
     extent = dynamic or loaded.dynamic or DEFAULT_DYNAMIC
     if extent > LARGEST_DYNAMIC_EXTENT:
         raise TunerError(f"dynamic must be at most {LARGEST_DYNAMIC_EXTENT}, not {extent}")
+    if gpu.arch != gpu.name:
+        progress.note(
+            f"IREE has no {gpu.name}, so this compiles for {gpu.arch}, whose PTX the driver runs "
+            f"there, with the limits of the {gpu.data.card}."
+        )
 
     with contextlib.ExitStack() as stack:
         workers = stack.enter_context(contextlib.closing(local_pool(jobs)))
-        devices = _devices(timer, gpu, progress)
+        compilers: Pool = workers
+        find_devices = partial(local_devices, progress=progress)
+        if scheduler:
+            from tuner.searching.cluster import connect  # Only this needs Dask.
+
+            cluster = stack.enter_context(connect(scheduler, progress))
+            compilers = stack.enter_context(contextlib.closing(cluster.compilers()))
+            find_devices = partial(cluster.devices)
+        devices = _devices(timer, gpu, find_devices, progress)
         if devices:
             stack.callback(devices.pool.close)
         try:
@@ -89,7 +105,7 @@ def search(
             progress.note(
                 f"Ranking by the study's timings on {clock.name}; new trials have none yet."
             )
-        evaluator = Evaluator(tunable, extent, workers, bench)
+        evaluator = Evaluator(tunable, extent, compilers, bench)
         time_untimed(study, evaluator, progress)
         loop = SearchLoop(study, space, evaluator, guide=clock, seed=seed, progress=progress)
         loop.run(trials, deadline)
@@ -106,11 +122,13 @@ def default_folder(
     return Path("tuner-out", re.sub(r"[^\w.=-]", "_", name))
 
 
-def _devices(timer: TimerChoice, target: Target, progress: Progress) -> Devices | None:
+def _devices(
+    timer: TimerChoice, target: Target, find: Callable[[str], Devices], progress: Progress
+) -> Devices | None:
     if timer == "estimate":
         return None
     try:
-        return local_devices("cpu" if timer == "cpu" else target.backend.driver, progress)
+        return find("cpu" if timer == "cpu" else target.backend.driver)
     except TunerError as error:
         if timer != "auto":
             raise TunerError(f"no GPU to time {target.name} on: {error}") from None

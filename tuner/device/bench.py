@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -36,11 +35,11 @@ def device_worker(index: int) -> Worker:
     return Worker(DEVICE_LIMITS, {tasks.DEVICE_VARIABLE: str(index)})
 
 
-def find_cards(driver: str) -> list[Card]:
+def find_cards(driver: str, timer: str | None = None) -> list[Card]:
     """Drivers are loaded only in workers, where they can do no harm."""
     scout = device_worker(0)
     try:
-        return scout.run(tasks.find_cards, driver)
+        return scout.run(tasks.find_cards, driver, timer)
     except Rejection as failure:
         raise TunerError(f"looking for a {driver} device failed: {failure.reason}") from None
     finally:
@@ -49,16 +48,20 @@ def find_cards(driver: str) -> list[Card]:
 
 def commonest(cards: Sequence[Card], progress: Progress) -> Card:
     """Times from different models cannot be compared, so only one model is used."""
-    name = Counter(card.name for card in cards).most_common(1)[0][0]
-    if others := sorted({card.name for card in cards} - {name}):
-        progress.note(f"Timing only on {name}, and not on {', '.join(others)}.")
-    return next(card for card in cards if card.name == name)
+    chosen = max(cards, key=lambda card: sum(same_model(card, other) for other in cards))
+    if others := {f"{c.name} ({c.timer})" for c in cards if not same_model(c, chosen)}:
+        progress.note(f"Timing only on {chosen.name}, and not on {', '.join(sorted(others))}.")
+    return chosen
 
 
-def local_devices(driver: str, progress: Progress) -> Devices:
-    cards = find_cards(driver)
+def same_model(first: Card, second: Card) -> bool:
+    return (first.name, first.timer) == (second.name, second.timer)
+
+
+def local_devices(driver: str, progress: Progress, timer: str | None = None) -> Devices:
+    cards = find_cards(driver, timer)
     card = commonest(cards, progress)
-    workers = [device_worker(index) for index, c in enumerate(cards) if c.name == card.name]
+    workers = [device_worker(index) for index, c in enumerate(cards) if same_model(c, card)]
     return Devices(driver, card, LocalPool(workers))
 
 
@@ -73,6 +76,15 @@ class Bench:
         try:
             samples = self.pool.run(tasks.survey, self._setup, executable)
         except Rejection as rejection:
+            card = self.clock.card
+            if card.kind == "cpu":  # That is IREE's CPU backend failing, not the candidate.
+                raise TunerError(
+                    f"this kernel cannot be rehearsed on the CPU: {rejection}"
+                ) from None
+            self._progress.warn(
+                f"THE DEVICE AND THE SIMULATOR DISAGREE on trial {trial}: the simulator passed it, "
+                f"but on {card.name}, {rejection.reason}"
+            )
             return Timing(trial, executable.digest, rejection.verdict, rejection.reason)
         return Timing(trial, executable.digest, Verdict.OK, "", samples)
 

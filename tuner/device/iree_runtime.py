@@ -101,8 +101,7 @@ class _Kernel(LoadedKernel):
     def __init__(self, timer: IreeRuntimeTimer, module: bytes) -> None:
         self._timer = timer
         runtime = timer.runtime
-        # Loading fails for every candidate alike, as when the card is not the target's kind.
-        with _failing_as(TunerError):
+        with _failing_as(Rejection, Verdict.COMPILE_FAILED):
             launcher = runtime.VmModule.copy_buffer(timer.instance, module)
             hal = runtime.create_hal_module(timer.instance, timer.device)
             context = runtime.VmContext(timer.instance, [hal, launcher])

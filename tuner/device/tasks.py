@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from tuner.device import iree_runtime
+from tuner.device import cuda, iree_runtime
 from tuner.device.executable import Executable
 from tuner.device.finals import race
 from tuner.device.probe import Probe
@@ -34,7 +34,16 @@ class Setup:
     probe: Probe
 
 
-def find_cards(driver: str) -> list[Card]:
+def find_cards(driver: str, timer: str | None) -> list[Card]:
+    """The devices, as the named timer sees them, or else as the best one that works."""
+    if driver == "cuda" and timer != iree_runtime.TIMER:
+        try:
+            return cuda.find_cards()
+        except TunerError as first:
+            try:
+                return iree_runtime.find_cards(driver)
+            except TunerError as second:
+                raise TunerError(f"{first}, and {second}") from None
     return iree_runtime.find_cards(driver)
 
 
@@ -84,7 +93,11 @@ class _Device:
 @cache
 def _device(driver: str, card: Card) -> _Device:
     index = int(os.environ.get(DEVICE_VARIABLE, 0))
-    timer = iree_runtime.IreeRuntimeTimer(driver, index)
+    timer: Timer
+    if card.timer == cuda.TIMER:
+        timer = cuda.CudaTimer(index)
+    else:
+        timer = iree_runtime.IreeRuntimeTimer(driver, index)
     if timer.card.name != card.name:
         raise TunerError(f"a worker has a {timer.card.name}, but the times are for a {card.name}")
     return _Device(timer)

@@ -2,9 +2,10 @@
 
 from tuner.device.timings import Clock
 from tuner.emit.lit_file import lit_file_name, lit_test, write_lit_config
+from tuner.emit.reproducer import write_reproducer
 from tuner.errors import TunerError
 from tuner.files import write_atomically
-from tuner.study.ranking import results_of
+from tuner.study.ranking import device_failures, results_of
 from tuner.study.results import Results
 from tuner.study.study import Study
 from tuner.verdict import Rejection
@@ -14,6 +15,8 @@ from tuner.workers.pool import Pool
 def write_outputs(study: Study, clock: Clock | None, workers: Pool) -> Results:
     results = results_of(study, clock)
     write_atomically(study.folder / "results.json", results.model_dump_json(indent=1) + "\n")
+    for on, timing in device_failures(study, clock).values():
+        write_reproducer(study, on, timing, workers)
     test = study.folder / "lit" / lit_file_name(study.tunable)
     if results.best is None:
         test.unlink(missing_ok=True)  # A device may have refuted an earlier winner.

@@ -64,8 +64,11 @@ def _case(
         raise TunerError(f"{origin} names no target for @{name}; give one with --target")
     if backend and backend != target.backend:
         raise TunerError(f"@{name} in {origin} is for {backend.name}, but {target.name} is not")
-    # An architecture in the attribute would override the compiler's flag.
-    if "hal.executable.target" not in function.attributes or (wanted and in_attribute):
+    if in_attribute and not wanted:
+        target = target.with_attribute(attribute)
+    # The compiler reads the function's attribute first, and its own flag only after that.
+    stated = target.attribute if in_attribute else target.test_attribute
+    if "hal.executable.target" not in function.attributes or attribute != stated:
         source = with_target(source, target)
     return Case(name, source, target, target_assumed=not (wanted or named))
 

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
@@ -48,6 +48,8 @@ class CardData(BaseModel):
     backend: Literal["cuda", "rocm"]
     card: str
     aliases: tuple[str, ...]
+    compile_as: str | None = None
+    shared_bytes: int | None = None
     compute_units: int
     clock_ghz: float
     bandwidth_gb_s: float
@@ -71,10 +73,23 @@ class Target:
     attribute: str  # The full `#hal.executable.target`.
     limits: Limits
     data: CardData
+    has_compilers_limits: bool = True
 
     @property
     def backend(self) -> Backend:
         return BACKENDS[self.data.backend]
+
+    @property
+    def test_attribute(self) -> str:
+        """The attribute for a lit test, which spells out the limits only if it must."""
+        return self.backend.bare_attribute if self.has_compilers_limits else self.attribute
+
+    def with_attribute(self, attribute: str) -> "Target":
+        """This target with the limits that `attribute` states."""
+        if attribute == self.attribute:
+            return self
+        limits = _limits(attribute)
+        return replace(self, attribute=attribute, limits=limits, has_compilers_limits=False)
 
     @property
     def compile_flags(self) -> tuple[str, str]:
@@ -105,8 +120,13 @@ def load_target(spelling: str) -> Target:
     name = canonical_name(spelling)
     data = known_targets()[name]
     backend = BACKENDS[data.backend]
-    attribute = executable_target(backend.driver, f"{backend.arch_flag}={name}")
-    return Target(name, name, attribute, _limits(attribute), data)
+    arch = data.compile_as or name
+    attribute = executable_target(backend.driver, f"{backend.arch_flag}={arch}")
+    target = Target(name, arch, attribute, _limits(attribute), data)
+    if data.shared_bytes is None:
+        return target
+    key = "max_workgroup_memory_bytes"
+    return target.with_attribute(re.sub(rf"{key} = \d+", f"{key} = {data.shared_bytes}", attribute))
 
 
 def executable_target(device: str, *flags: str) -> str:

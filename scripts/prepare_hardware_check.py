@@ -1,0 +1,108 @@
+"""Prepare the hardware check, which then runs on a GPU host as `python BUNDLE -o report.json`."""
+
+import argparse
+import contextlib
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import tuner
+from tuner.cli.display import live_progress
+from tuner.commands.bundle import most_promising
+from tuner.device.bundle import Entry, Group
+from tuner.gates.pipeline import Candidate, judge
+from tuner.gates.simulation import probe_for
+from tuner.kernel.config import Config
+from tuner.kernel.read import read_dispatch
+from tuner.kernel.tunable import Tunable
+from tuner.study.study import open_study
+from tuner.timing.launcher import with_module
+from tuner.timing.packing import pack
+from tuner.toolchain.target import CUDA, Target, load_target
+from tuner.workers.pool import Pool, local_pool
+from tuner.workload.instantiate import instantiate
+from tuner.workload.workload import load_workload
+
+CASES = Path(__file__).parent.parent / "tests" / "cases"
+LABELLED_EXTENT = 7  # The page count that the cases were labelled with.
+WRONG_TRIALS = 20
+
+
+def entry(workers: Pool, name: str, trial: int, candidate: Candidate) -> Entry:
+    outcome = judge(workers, candidate)
+    if outcome.executable is None:
+        sys.exit(f"error: {name} no longer compiles: {outcome.reason}")
+    kernel, target, extent = candidate.kernel, candidate.target, candidate.extent
+    executable = workers.run(with_module, outcome.executable, kernel, target, extent)
+    return Entry(trial, name, executable, outcome.verdict, None)
+
+
+def configured(tunable: Tunable, config: Config, extent: int) -> Candidate:
+    return Candidate(tunable.kernel, config, tunable.render(config), tunable.target, extent)
+
+
+def named_candidates(target: Target) -> dict[str, Candidate]:
+    wide = instantiate(
+        load_workload("paged-attention", {"head_size": 512, "pool_pages": 32}), target
+    )
+    found = {"head_512_default": configured(wide, wide.default, LABELLED_EXTENT)}
+    if target.backend == CUDA:
+        for path in sorted([*CASES.glob("right_*.mlir"), *CASES.glob("wrong_result_*.mlir")]):
+            source = path.read_text()
+            kernel, config = read_dispatch(source)
+            found[path.stem] = Candidate(
+                kernel, config, source, load_target("sm_80"), LABELLED_EXTENT
+            )
+    return found
+
+
+def prepare(
+    target: str, folder: Path, output: Path, *, trials: int, seed: int, named: bool
+) -> None:
+    with live_progress() as progress, contextlib.closing(local_pool()) as workers:
+        tuner.search(
+            target=target, trials=trials, seed=seed, timer="estimate", out=folder, progress=progress
+        )
+        with open_study(folder) as study:
+            bundle = pack(study, most_promising(study), workers, progress)
+            tunable, extent = study.tunable, study.subject.dynamic
+            wrong = [r for r in study.records if r.verdict is tuner.Verdict.WRONG_RESULT]
+        rejected = workers.each(
+            lambda r: entry(workers, f"trial {r.id}", r.id, configured(tunable, r.config, extent)),
+            wrong[:WRONG_TRIALS],
+        )
+        (survivors,) = bundle.groups
+        groups = [replace(survivors, entries=(*survivors.entries, *rejected))]
+        for name, candidate in named_candidates(tunable.target).items() if named else ():
+            probe = probe_for(candidate.kernel, candidate.extent)
+            groups.append(Group(probe, (entry(workers, name, 0, candidate),)))
+    replace(bundle, groups=tuple(groups)).write(output, main="hardware_check_main")
+    print(f"On the GPU host, run: python {output.name} -o report.json")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--target", required=True, help="the host's GPU, such as h100")
+    parser.add_argument("-o", "--output", type=Path, required=True)
+    parser.add_argument("--trials", type=int, default=160, help="160 give about 100 survivors")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--study", type=Path, help="keep the search here, or reuse it")
+    parser.add_argument("--study-only", action="store_true", help="leave out the labelled kernels")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            prepare(
+                options.target,
+                options.study or Path(scratch),
+                options.output,
+                trials=options.trials,
+                seed=options.seed,
+                named=not options.study_only,
+            )
+        except tuner.TunerError as error:
+            parser.exit(2, f"error: {error}\n")
+
+
+if __name__ == "__main__":
+    main()

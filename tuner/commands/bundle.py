@@ -1,0 +1,45 @@
+"""`tuner bundle`."""
+
+import contextlib
+from pathlib import Path
+
+from tuner.commands.options import DEFAULT_BUNDLE_SIZE, positive
+from tuner.device.finals import BASELINE, FINALISTS
+from tuner.errors import TunerError
+from tuner.files import check_writable
+from tuner.progress import Progress
+from tuner.study.folder import DATABASE
+from tuner.study.ranking import trials_of
+from tuner.study.results import ranked
+from tuner.study.study import Study, open_study
+from tuner.timing.packing import pack
+from tuner.workers.pool import local_pool
+
+
+def bundle(
+    folder: str | Path,
+    output: str | Path,
+    *,
+    top: int = DEFAULT_BUNDLE_SIZE,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+) -> list[int]:
+    """Pack the baseline and the best survivors, `top` in all, for `measure`. Returns their ids."""
+    positive(top=top, jobs=jobs)
+    with open_study(Path(folder)) as study, contextlib.closing(local_pool(jobs)) as workers:
+        check_writable(Path(output), inputs=[study.folder / DATABASE])
+        trials = most_promising(study)[:top]
+        if not trials:
+            raise TunerError(f"{folder} has no survivor to pack")
+        pack(study, trials, workers, progress or Progress()).write(Path(output))
+        return trials
+
+
+def most_promising(study: Study) -> list[int]:
+    """The baseline, the measured leaders, the untimed by their estimate, and then the rest."""
+    by_estimate = [trial.id for trial in ranked(trials_of(study, None))]
+    clock = study.latest_gpu_clock()
+    measured = [trial.id for trial in ranked(trials_of(study, clock))] if clock else []
+    untimed = [trial for trial in by_estimate if trial not in measured]
+    baseline = [BASELINE] if BASELINE in by_estimate else []
+    return list(dict.fromkeys([*baseline, *measured[:FINALISTS], *untimed, *measured]))
