@@ -57,12 +57,16 @@ def named_candidates(target: Target) -> dict[str, Candidate]:
     return found
 
 
-def prepare(
-    target: str, folder: Path, output: Path, *, trials: int, seed: int, named: bool
-) -> None:
+def prepare(options: argparse.Namespace, folder: Path) -> None:
     with live_progress() as progress, contextlib.closing(local_pool()) as workers:
         tuner.search(
-            target=target, trials=trials, seed=seed, timer="estimate", out=folder, progress=progress
+            target=options.target,
+            dynamic=options.dynamic,
+            trials=options.trials,
+            seed=options.seed,
+            timer="estimate",
+            out=folder,
+            progress=progress,
         )
         with open_study(folder) as study:
             bundle = pack(study, most_promising(study), workers, progress)
@@ -74,11 +78,12 @@ def prepare(
         )
         (survivors,) = bundle.groups
         groups = [replace(survivors, entries=(*survivors.entries, *rejected))]
-        for name, candidate in named_candidates(tunable.target).items() if named else ():
+        named = {} if options.study_only else named_candidates(tunable.target)
+        for name, candidate in named.items():
             probe = probe_for(candidate.kernel, candidate.extent)
             groups.append(Group(probe, (entry(workers, name, 0, candidate),)))
-    replace(bundle, groups=tuple(groups)).write(output, main="hardware_check_main")
-    print(f"On the GPU host, run: python {output.name} -o report.json")
+    replace(bundle, groups=tuple(groups)).write(options.output, main="hardware_check_main")
+    print(f"On the GPU host, run: python {options.output.name} -o report.json")
 
 
 def main() -> None:
@@ -87,19 +92,13 @@ def main() -> None:
     parser.add_argument("-o", "--output", type=Path, required=True)
     parser.add_argument("--trials", type=int, default=160, help="160 give about 100 survivors")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--dynamic", type=int, help="pages a request")
     parser.add_argument("--study", type=Path, help="keep the search here, or reuse it")
     parser.add_argument("--study-only", action="store_true", help="leave out the labelled kernels")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            prepare(
-                options.target,
-                options.study or Path(scratch),
-                options.output,
-                trials=options.trials,
-                seed=options.seed,
-                named=not options.study_only,
-            )
+            prepare(options, options.study or Path(scratch))
         except tuner.TunerError as error:
             parser.exit(2, f"error: {error}\n")
 

@@ -9,13 +9,13 @@ from collections.abc import Callable, Collection, Mapping
 from tuner.device.statistics import Median
 
 FINALISTS = 8
+SECONDS = 20
 BASELINE = 0  # The trial id of IREE's default.
 
 _ROUNDS_BETWEEN_LOOKS = 20
 _FEWEST_ROUNDS = 60
 _MOST_ROUNDS = 2000
 _PRECISION = 0.0025  # Half an interval, relative to its median, at which more samples add nothing.
-_SECONDS = 20
 
 
 def choose_finalists(medians: Mapping[int, float]) -> list[int]:
@@ -23,12 +23,14 @@ def choose_finalists(medians: Mapping[int, float]) -> list[int]:
     return fastest if BASELINE in fastest or BASELINE not in medians else [*fastest, BASELINE]
 
 
-def race(trials: Collection[int], sample: Callable[[int], float]) -> dict[int, list[float]]:
+def race(
+    trials: Collection[int], sample: Callable[[int], float], seconds: float = SECONDS
+) -> dict[int, list[float]]:
     """Sample in shuffled rounds, so that drift falls on all alike, until the fastest is known.
 
     One that has clearly lost drops out, except the baseline, which the winner is reported against.
     """
-    rng, deadline = random.Random(0), time.monotonic() + _SECONDS
+    rng, deadline = random.Random(0), time.monotonic() + seconds
     samples: dict[int, list[float]] = {trial: [] for trial in trials}
     running = list(trials)
     for rounds in range(1, _MOST_ROUNDS + 1):

@@ -12,7 +12,7 @@ from functools import cache
 
 from tuner.device import cuda, iree_runtime
 from tuner.device.executable import Executable
-from tuner.device.finals import race
+from tuner.device.finals import SECONDS, race
 from tuner.device.probe import Probe
 from tuner.device.timer import Arena, Cache, Card, LoadedKernel, Timer
 from tuner.errors import TunerError
@@ -20,8 +20,9 @@ from tuner.errors import TunerError
 DEVICE_VARIABLE = "TUNER_DEVICE"  # The index of the device that belongs to this worker.
 
 _WARM_UP_SAMPLES = 3
-_SURVEY_SAMPLES = 15
+SURVEY_SAMPLES = 15
 _SURVEY_SECONDS = 5
+_REHEARSAL_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def survey(setup: Setup, executable: Executable) -> tuple[float, ...]:
     """Check a kernel's output on the device, then time it."""
     with _checked(setup, executable) as kernel:
         deadline, samples = time.monotonic() + _SURVEY_SECONDS, [kernel.sample(setup.l2)]
-        while len(samples) < _SURVEY_SAMPLES and time.monotonic() < deadline:
+        while len(samples) < SURVEY_SAMPLES and time.monotonic() < deadline:
             samples.append(kernel.sample(setup.l2))
         return tuple(samples)
 
@@ -61,7 +62,8 @@ def finals(setup: Setup, executables: Mapping[int, Executable]) -> dict[int, lis
         kernels = {
             trial: stack.enter_context(_checked(setup, e)) for trial, e in executables.items()
         }
-        return race(kernels, lambda trial: kernels[trial].sample(setup.l2))
+        seconds = SECONDS if setup.card.kind == "gpu" else _REHEARSAL_SECONDS
+        return race(kernels, lambda trial: kernels[trial].sample(setup.l2), seconds)
 
 
 @contextlib.contextmanager

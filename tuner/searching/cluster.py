@@ -129,6 +129,7 @@ class _ClusterPool(Pool):
 @contextlib.contextmanager
 def connect(address: str, progress: Progress) -> Iterator[Cluster]:
     try:
+        distributed.comm.get_address_host_port(address)  # The client would hang on a bad one.
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise TunerError(f"cannot reach a Dask scheduler at {address}: {error}") from None

@@ -1,0 +1,56 @@
+"""Replay recorded GPU timings through the survey and the finals, and count the good picks.
+
+Each CSV, plain or gzipped, has a row for each config, with `time_ms` and `stdev_ms`. A pick is good
+if its recorded time is within 1% of the best finalist's.
+"""
+
+import argparse
+import csv
+import gzip
+import random
+import statistics
+from pathlib import Path
+
+from tuner.device.finals import choose_finalists, race
+from tuner.device.tasks import SURVEY_SAMPLES
+
+Recorded = list[tuple[float, float]]
+
+
+def read(path: Path) -> Recorded:
+    content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    rows = csv.DictReader(content.decode().splitlines())
+    return [(float(row["time_ms"]), float(row["stdev_ms"])) for row in rows if row["time_ms"]]
+
+
+def picks_well(candidates: Recorded, rng: random.Random) -> bool:
+    def sample(trial: int) -> float:
+        return rng.gauss(*candidates[trial])
+
+    survey = {
+        trial: statistics.median(sample(trial) for _ in range(SURVEY_SAMPLES))
+        for trial in range(len(candidates))
+    }
+    samples = race(choose_finalists(survey), sample)
+    winner = min(samples, key=lambda trial: statistics.median(samples[trial]))
+    return candidates[winner][0] <= 1.01 * min(candidates[trial][0] for trial in samples)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("spaces", metavar="CSV", type=Path, nargs="+")
+    parser.add_argument("--repeats", type=int, default=200)
+    options = parser.parse_args()
+    for path in options.spaces:
+        recorded, rng, repeats = read(path), random.Random(0), range(options.repeats)
+        leaders = sorted(recorded)[:200]  # The closest field there is.
+        at_random = sum(picks_well(rng.sample(recorded, 200), rng) for _ in repeats)
+        among_best = sum(picks_well(rng.sample(leaders, 200), rng) for _ in repeats)
+        print(
+            f"{path.name}: {at_random}/{options.repeats} among 200 random configs, "
+            f"{among_best}/{options.repeats} among the 200 fastest"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""A real scheduler and two worker processes, on loopback."""
+
+import os
+import signal
+
+import distributed
+import pytest
+from support import SMALL, assert_refused, cli
+
+import tuner
+
+TRIALS = 14
+
+
+def search(out, **options):
+    options = {"settings": SMALL, "dynamic": 5, "trials": TRIALS, "timer": "estimate"} | options
+    return tuner.search(target="sm_80", out=out, **options)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with distributed.LocalCluster(
+        host="127.0.0.1",
+        scheduler_port=0,
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
+        n_workers=2,
+        threads_per_worker=1,
+        resources={"GPU": 1},
+        local_directory=tmp_path / "dask",
+    ) as started:
+        yield started
+
+
+class KillAWorker(tuner.Progress):
+    def __init__(self, pid):
+        self.pid, self.finished = pid, 0
+
+    def advance(self, verdict=None):
+        self.finished += 1
+        if self.finished == 2:
+            os.kill(self.pid, signal.SIGKILL)
+
+
+def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(cluster, tmp_path):
+    killer = KillAWorker(cluster.workers[0].pid)
+    remote = search(tmp_path / "remote", scheduler=cluster.scheduler_address, progress=killer)
+    assert cluster.workers[0].pid != killer.pid
+    assert remote == search(tmp_path / "local")
+    assert len({trial.verdict for trial in remote.trials}) > 1
+
+
+def test_timing_runs_on_the_workers_that_declare_a_device(cluster, tmp_path):
+    results = search(tmp_path / "out", scheduler=cluster.scheduler_address, trials=3, timer="cpu")
+    assert (results.ranking, results.measurement.card.kind) == ("measured", "cpu")
+    assert results.best.samples.finals_us
+
+
+def test_a_malformed_address_is_refused(tmp_path):
+    process = cli("search", "--target=sm_80", "--scheduler=bogus://127.0.0.1:1", cwd=tmp_path)
+    assert_refused(process, "cannot reach a Dask scheduler", "bogus://127.0.0.1:1")
