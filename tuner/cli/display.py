@@ -65,7 +65,7 @@ class _LiveProgress(Progress):
         self._bar.update(task.id, advance=1, verdicts=verdicts)
         if self._bar.disable and time.monotonic() - self._logged > _LOG_INTERVAL_SECONDS:
             self._logged = time.monotonic()
-            self.note(f"{task.description}: {task.completed:.0f}/{task.total} ({verdicts})")
+            self.note(f"{task.description}: {task.completed:.0f}/{task.total} {verdicts}".strip())
 
 
 @contextlib.contextmanager
