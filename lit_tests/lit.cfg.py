@@ -26,3 +26,4 @@ config.environment["PATH"] = path
 found = shutil.which("filecheck", path=path) or "FileCheck"
 filecheck = lit_config.params.get("filecheck", shlex.quote(found))
 config.substitutions.append((r"(?<= )FileCheck(?= )", filecheck))
+config.substitutions.append((r"(?<= )%s(?= |$)", "'%s'"))  # The folder's path may have spaces.

@@ -36,7 +36,7 @@ def test_an_undecided_kernel_exits_3(tmp_path):
     (tmp_path / "a.mlir").write_text(RIGHT.replace("arith.divf", "arith.remf"))
     process = cli("check", tmp_path / "a.mlir")
     assert process.returncode == 3
-    assert "unsupported: the reference does not implement arith.remf" in process.stdout
+    assert "unsupported: the simulator does not implement calls to __nv_fmodf" in process.stdout
 
 
 def test_each_part_of_a_file_is_checked(tmp_path):
@@ -60,7 +60,7 @@ def test_the_target_comes_from_the_run_line(tmp_path):
     [
         (None, [], ["cannot read", "No such file"]),
         ("", [], ["is empty"]),
-        ("// only a comment", [], ["no func.func"]),
+        ("// only a comment", ["--target=sm_80"], ["no dispatch"]),
         (RIGHT + "// -----\nnonsense", [], [f"a.mlir:{RIGHT.count(chr(10)) + 2}:", "nonsense"]),
         (RIGHT, ["--target=gfx942"], ["is for cuda"]),
         (RIGHT, ["--dynamic=0"], ["dynamic must be more than 0"]),

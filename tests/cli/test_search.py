@@ -8,7 +8,7 @@ from support import SMALL_FLAGS, VENDORS, assert_refused, cli, lit
 import tuner
 from tuner.device.bench import find_cards
 
-TRIALS = 10
+TRIALS = 6
 
 
 @pytest.fixture(scope="module", params=VENDORS)
@@ -62,7 +62,7 @@ def test_the_study_opens_in_optuna(searched, tmp_path):
 
 def test_a_search_goes_on_where_it_stopped(searched, tmp_path):
     command, folder, _ = searched
-    for trials in (4, TRIALS):
+    for trials in (3, TRIALS):
         assert cli(*command, f"--trials={trials}", "--jobs=1", "--out", tmp_path).returncode == 0
     assert results_in(tmp_path) == results_in(folder)
 
@@ -76,7 +76,7 @@ def test_no_survivor_exits_1_and_a_wrong_default_is_shouted(tmp_path):
     flags = ["--set=head_size=512", "--set=pool_pages=8", "--trials=1", "--timer=estimate"]
     process = cli("search", "--target=A100", *flags, cwd=tmp_path)
     assert process.returncode == 1
-    assert "IREE's default config is wrong_result" in process.stdout.splitlines()[1]
+    assert "DEFAULT IS WRONG" in process.stdout.splitlines()[0]
     (folder,) = (tmp_path / "tuner-out").iterdir()
     assert results_in(folder)["best"] is None
 

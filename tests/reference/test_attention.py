@@ -4,9 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import tunable
 
-from tuner.kernel.read import dispatch_function
-from tuner.reference.evaluation import Evaluation
-from tuner.toolchain import mlir
+from tuner.gates.simulation import probe_for, timed_evaluation
 from tuner.verdict import Rejection
 
 
@@ -14,9 +12,8 @@ class Paged:
     """The inputs that the reference chose, and attention on them written directly."""
 
     def __init__(self, pages, **settings):
-        self.module = mlir.parse(tunable(**settings).kernel.source)
-        evaluation = Evaluation(dispatch_function(self.module), pages)
-        self.probe = evaluation.probe("test inputs")
+        kernel = tunable(**settings).kernel
+        evaluation, self.probe = timed_evaluation(kernel, pages), probe_for(kernel, pages)
         pool, self.key_table, self.value_table, query = map(evaluation.input, range(4))
         batch, head_size = query.shape
         self.keys = pool[self.key_table].reshape(batch, -1, head_size).astype(np.float64)

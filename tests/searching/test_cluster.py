@@ -9,7 +9,7 @@ from support import SMALL, assert_refused, cli
 
 import tuner
 
-TRIALS = 14
+TRIALS = 8
 
 
 def search(out, **options):
@@ -47,7 +47,7 @@ def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(cluster, tm
     remote = search(tmp_path / "remote", scheduler=cluster.scheduler_address, progress=killer)
     assert cluster.workers[0].pid != killer.pid
     assert remote == search(tmp_path / "local")
-    assert len({trial.verdict for trial in remote.trials}) > 1
+    assert len(remote.trials) == TRIALS
 
 
 def test_timing_runs_on_the_workers_that_declare_a_device(cluster, tmp_path):

@@ -3,7 +3,7 @@ from support import SMALL, segfault, tunable
 
 import tuner
 from tuner.gates import pipeline
-from tuner.space.attention import AttentionSpace
+from tuner.space.space import Space
 from tuner.study.study import open_study
 from tuner.verdict import Verdict
 from tuner.workers.worker import Worker
@@ -16,7 +16,7 @@ def search(out, workload="paged-attention", **options):
 
 def test_a_small_space_is_tried_once_and_then_the_search_ends(tmp_path):
     kernel = tunable(**SMALL)
-    knobs = AttentionSpace(kernel, {}).locate(kernel.default) | {"qk.thread.k1": [2, 4]}
+    knobs = Space(kernel, {}).locate(kernel.default) | {"qk.thread.k1": [2, 4]}
     lines = [f'"{knob}" = {value!r}' for knob, value in knobs.items()]
     path = tmp_path / "pinned.toml"
     path.write_text("\n".join(['extends = "paged-attention"', "[space]", *lines]))

@@ -25,6 +25,10 @@ app = typer.Typer(
 Dynamic = Annotated[
     int | None, typer.Option(metavar="N", help="The extent of every dynamic dimension.")
 ]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option("--input", metavar="SPEC", help="A program's next argument: 4x16xi64, @a.npy."),
+]
 Jobs = Annotated[int | None, typer.Option(metavar="J", help="Workers. [default: one a core]")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a search.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -35,12 +39,16 @@ L2 = Annotated[Literal["cold", "warm"], typer.Option(help="The state of the cach
 def search(
     target: Annotated[str, typer.Option(metavar="T", help="A GPU, such as sm_80 or mi300x.")],
     workload: Annotated[
-        str, typer.Argument(help="A built-in name or a TOML file.")
+        str, typer.Argument(help="A built-in name, a TOML file or an MLIR file.")
     ] = "paged-attention",
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a parameter.")
     ] = None,
     dynamic: Dynamic = None,
+    inputs: Inputs = None,
+    dispatch: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Tune only this dispatch of a program.")
+    ] = None,
     trials: Annotated[
         int, typer.Option(metavar="N", help="Configs in the study, IREE's default included.")
     ] = DEFAULT_TRIALS,
@@ -60,9 +68,9 @@ def search(
         Path | None, typer.Option(metavar="DIR", help="The study. [default: under tuner-out/]")
     ] = None,
 ) -> None:
-    """Search for the best config, and write it as a lit test."""
+    """Search for the best config, and write it as a lit test and a tuning spec."""
     from tuner.cli import display, summary
-    from tuner.commands.search import default_folder
+    from tuner.commands.search import default_folder, folder_of
 
     changes = dict(map(_key_and_value, settings or []))
     with display.live_progress() as progress:
@@ -71,6 +79,8 @@ def search(
             target=target,
             settings=changes,
             dynamic=dynamic,
+            inputs=inputs or (),
+            dispatch=dispatch,
             trials=trials,
             time_limit=time_limit,
             seed=seed,
@@ -81,8 +91,18 @@ def search(
             out=out,
             progress=progress,
         )
-    summary.show(results, out or default_folder(results.workload, results.target, changes, dynamic))
-    raise typer.Exit(0 if results.best else NEGATIVE_RESULT)
+    root = out or default_folder(results.workload, results.target, changes, dynamic, dispatch)
+    studies = {root: results} | {folder_of(root, other.kernel): other for other in results.others}
+    summary.show_all(studies)
+    raise typer.Exit(max(map(_status, studies.values()), key=[0, UNDECIDED, NEGATIVE_RESULT].index))
+
+
+def _status(results: "tuner.Results") -> int:
+    if results.best:
+        return 0
+    return (
+        UNDECIDED if all(trial.verdict.undecided for trial in results.trials) else NEGATIVE_RESULT
+    )
 
 
 def _key_and_value(setting: str) -> tuple[str, str]:
@@ -94,19 +114,33 @@ def _key_and_value(setting: str) -> tuple[str, str]:
 
 @app.command()
 def check(
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Pipeline tests.")],
+    files: Annotated[
+        list[str], typer.Argument(metavar="FILE...", help="Pipeline tests or programs.")
+    ],
     target: Annotated[
         str | None, typer.Option(metavar="T", help="Instead of the one that a file names.")
     ] = None,
     dynamic: Dynamic = None,
+    inputs: Inputs = None,
+    spec: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A tuning spec to compile programs with.")
+    ] = None,
     jobs: Jobs = None,
     as_json: Json = False,
 ) -> None:
-    """Execute the kernels of existing lit tests, and say whether they are right."""
+    """Execute the kernels of lit tests or programs, and say whether they are right."""
     from tuner.cli import display
 
     with display.live_progress() as progress:
-        checked = tuner.check(files, target=target, dynamic=dynamic, jobs=jobs, progress=progress)
+        checked = tuner.check(
+            files,
+            target=target,
+            dynamic=dynamic,
+            inputs=inputs or (),
+            spec=spec,
+            jobs=jobs,
+            progress=progress,
+        )
     if as_json:
         print(json.dumps([asdict(kernel) for kernel in checked], indent=1))
     else:
@@ -161,8 +195,8 @@ def rank(
 
     with display.live_progress() as progress:
         results = tuner.rank(folder, timings, progress=progress)
-    summary.show(results, folder)
-    raise typer.Exit(0 if results.best else NEGATIVE_RESULT)
+    summary.show_all({folder: results})
+    raise typer.Exit(_status(results))
 
 
 @app.command("list")

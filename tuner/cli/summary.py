@@ -15,7 +15,23 @@ from tuner.verdict import Verdict
 _TOP = 5
 
 
-def show(results: Results, folder: Path) -> None:
+def show_all(studies: dict[Path, Results]) -> None:
+    """What is wrong comes first, whichever dispatch it is in. The first folder has the spec."""
+    out = console()
+    for folder, results in studies.items():
+        for warning in _warnings(results, folder):
+            out.print(warning, style="bold red")
+    for folder, results in studies.items():
+        _show(results, folder)
+    root, first = next(iter(studies.items()))
+    for name, reason in first.skipped.items():
+        out.print(f"Skipped: {name}, because {reason}")
+    if any(results.spec and results.spec.entry for results in studies.values()):
+        flags = shlex.quote(str(root / "flags.txt"))
+        out.print(f'Spec:    iree-compile ... "$(cat {flags})"')
+
+
+def _show(results: Results, folder: Path) -> None:
     out = console()
     built_for = (
         "" if results.compiled_for == results.target else f", compiled for {results.compiled_for}"
@@ -23,8 +39,8 @@ def show(results: Results, folder: Path) -> None:
     out.print(
         f"{results.workload} on {results.target}{built_for} ({results.toolchain})", style="bold"
     )
-    for warning in _warnings(results, folder):
-        out.print(warning, style="bold red")
+    loops = ", ".join(next(iter(results.loops.values())))
+    out.print(f"@{results.kernel}, with loops ({loops})")
     for part in ("", _verdicts(results), ""):
         out.print(part, soft_wrap=False)
     out.print(f"Times are {results.timed_by}.")
@@ -32,6 +48,10 @@ def show(results: Results, folder: Path) -> None:
         out.print(part, soft_wrap=False)
     for line in _conclusion(results):
         out.print(line)
+    if results.spec:
+        for trial, failure in results.spec.failures.items():
+            out.print(f"Trial {trial} fails in the whole program, so it is passed over: {failure}")
+        out.print(results.spec.note)
     out.print(f"Results: {folder / 'results.json'}")
     if results.best:
         out.print(f"Test:    lit {shlex.quote(str(folder / 'lit'))}")
@@ -39,7 +59,9 @@ def show(results: Results, folder: Path) -> None:
 
 def _warnings(results: Results, folder: Path) -> Iterator[str]:
     if results.baseline.verdict is not Verdict.OK:
-        yield f"IREE's default config is {results.baseline.verdict}: {results.baseline.reason}"
+        verdict = results.baseline.verdict
+        opening = "IREE's default is undecided" if verdict.undecided else "IREE'S DEFAULT IS WRONG"
+        yield f"{opening} for @{results.kernel}: {verdict}: {results.baseline.reason}"
     for trial in results.measurement.disagreements if results.measurement else ():
         yield (
             f"THE DEVICE AND THE SIMULATOR DISAGREE on trial {trial}: "
@@ -83,16 +105,20 @@ def _knobs(config: Config, loops: dict[str, tuple[str, ...]]) -> list[str]:
     """Short forms such as `page:4 slot:2`, with a slash between ops that differ."""
 
     def sizes(site: str, tiles: tuple[int, ...] | None) -> list[str]:
-        return [f"{name}:{n}" for name, n in zip(loops[site], tiles or (), strict=False) if n > 1]
+        return [
+            f"{name}:{n}"
+            for name, n in zip(loops.get(site, ()), tiles or (), strict=False)
+            if n > 1
+        ]
 
     def spread(site: str, basis: Basis | None) -> list[str]:
-        return [f"{name}:{n}" for name, n in basis.named(loops[site])] if basis else []
+        return [f"{name}:{n}" for name, n in basis.named(loops.get(site, ()))] if basis else []
 
     columns: list[list[list[str]]] = [[], [], [], []]
     for site, op in config.ops.items():
         columns[0].append(sizes(site, op.workgroup) + sizes(site, op.step))
         columns[1].append(spread(site, op.subgroup_basis))
-        columns[2].append(spread(site, op.lane_basis))
+        columns[2].append([op.intrinsic] if op.intrinsic else spread(site, op.lane_basis))
         columns[3].append(sizes(site, op.thread))
     return [
         " / ".join(dict.fromkeys(" ".join(p) for p in column if p)) or "-" for column in columns

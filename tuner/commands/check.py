@@ -1,17 +1,22 @@
 """`tuner check`."""
 
 import contextlib
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tuner.commands.options import DEFAULT_DYNAMIC, positive
+from tuner.commands.sources import unused_input_notes
 from tuner.errors import TunerError
-from tuner.files import read_text
 from tuner.gates.pipeline import Candidate, Outcome, judge
 from tuner.kernel.cases import Case, read_cases
+from tuner.kernel.config import VECTOR_DISTRIBUTE
 from tuner.kernel.read import read_dispatch
+from tuner.program.arguments import parse_argument
+from tuner.program.dispatches import Program, dispatches_of
+from tuner.program.spec import spec_flag
 from tuner.progress import Progress
+from tuner.toolchain import mlir
 from tuner.toolchain.target import Target, load_target
 from tuner.verdict import Rejection, Verdict
 from tuner.workers.pool import Pool, local_pool
@@ -31,28 +36,35 @@ def check(
     *,
     target: str | None = None,
     dynamic: int | None = None,
+    inputs: Sequence[str] = (),
+    spec: str | Path | None = None,
     jobs: int | None = None,
     progress: Progress | None = None,
 ) -> list[Checked]:
-    """Put each kernel of some pipeline tests through the gates.
+    """Put each kernel of some pipeline tests or whole programs through the gates.
 
-    `target` replaces the one that a file names. Raises `TunerError`, before any kernel is run, if
-    a file cannot be read or parsed.
+    A program's kernels are its VectorDistribute dispatches, with IREE's default configs or those
+    of `spec`. `target` replaces the one that a test names. Raises `TunerError`, before any kernel
+    is run, if a file cannot be read or `spec` matches nothing in it.
     """
     positive(dynamic=dynamic, jobs=jobs)
-    progress = progress or Progress()
-    wanted = load_target(target) if target else None
+    progress, extent = progress or Progress(), dynamic or DEFAULT_DYNAMIC
+    options = load_target(target) if target else None, extent, inputs, Path(spec) if spec else None
     with contextlib.closing(local_pool(jobs)) as workers:
+
+        def read(path: str) -> tuple[list[Case], list[str]]:
+            try:
+                return workers.run(_cases, path, *options)
+            except Rejection as failure:
+                raise TunerError(f"cannot read {path}: {failure.reason}") from None
+
         paths = [str(file) for file in files]
-        per_file = workers.each(lambda path: _cases(workers, path, wanted), paths)
-        cases = [
-            (path, case) for path, found in zip(paths, per_file, strict=True) for case in found
-        ]
-        for name in sorted({case.target.name for _, case in cases if case.target_assumed}):
-            progress.note(f"Taking {name} where a file names no architecture; --target overrides.")
+        found = list(zip(paths, workers.each(read, paths), strict=True))
+        cases = [(path, case) for path, (in_file, _) in found for case in in_file]
+        for note in dict.fromkeys(note for _, (_, notes) in found for note in notes):
+            progress.note(note)
 
         progress.begin("Checking kernels", len(cases))
-        extent = dynamic or DEFAULT_DYNAMIC
         outcomes = workers.each(lambda item: _outcome(workers, item[1], extent), cases)
         checked = []
         for (path, case), outcome in zip(cases, outcomes, strict=True):
@@ -63,11 +75,42 @@ def check(
         return checked
 
 
-def _cases(workers: Pool, path: str, target: Target | None) -> list[Case]:
-    try:
-        return workers.run(read_cases, read_text(Path(path)), path, target)
-    except Rejection as failure:
-        raise TunerError(f"cannot parse {path}: {failure.reason}") from None
+def _cases(
+    path: str, target: Target | None, extent: int, inputs: Sequence[str], spec: Path | None
+) -> tuple[list[Case], list[str]]:
+    """The kernels of a file, and notes for the user."""
+    program = Program.read(Path(path))
+    if program.is_pipeline_test:
+        if inputs or spec:
+            raise TunerError(
+                f"--input and --spec are for whole programs; {path} is a pipeline test"
+            )
+        cases = read_cases(program.content.decode(), path, target)
+        assumed = [case.target.name for case in cases if case.target_assumed]
+        return cases, [f"Taking {name} where a file names no architecture." for name in assumed]
+    if target is None:
+        raise TunerError(f"{path} names no target; give one with --target")
+
+    arguments = [parse_argument(text) for text in inputs]
+    dispatches = dispatches_of(program, target, extent, arguments)
+    if not dispatches:
+        raise TunerError(f"{path} has no dispatch to check")
+    notes = []
+    if spec:
+        mlir.parse(Program.read(spec).content, str(spec))
+        defaults = {dispatch.name: dispatch.source for dispatch in dispatches}
+        dispatches = dispatches_of(program, target, extent, arguments, [spec_flag(spec, target)])
+        changed = [d.name for d in dispatches if d.source != defaults[d.name]]
+        if not changed:
+            raise TunerError(f"{spec} matches nothing in {path}: no dispatch's config changes")
+        notes.append(f"{spec} configures {', '.join(changed)}.")
+    # With nothing else to show, those of other pipelines are reported as undecided.
+    chosen = [d for d in dispatches if d.pipeline == VECTOR_DISTRIBUTE] or dispatches
+    notes += [
+        f"Skipping {d.name}: its pipeline is {d.pipeline}." for d in dispatches if d not in chosen
+    ]
+    notes += [note for dispatch in chosen for note in unused_input_notes(dispatch)]
+    return [Case(d.name, d.source, target, supplied=d.supplied) for d in chosen], notes
 
 
 def _outcome(workers: Pool, case: Case, extent: int) -> Outcome:
@@ -75,4 +118,5 @@ def _outcome(workers: Pool, case: Case, extent: int) -> Outcome:
         kernel, config = workers.run(read_dispatch, case.source)
     except Rejection as rejection:
         return Outcome(rejection.verdict, rejection.reason)
+    kernel = replace(kernel, supplied=case.supplied)
     return judge(workers, Candidate(kernel, config, case.source, case.target, extent))

@@ -25,7 +25,7 @@ def rank(folder: str | Path, timings: str | Path, *, progress: Progress | None =
             progress.note(
                 f"The CPU timings are stored, but the ranking stays that of {clock.name}."
             )
-        return write_outputs(study, clock, workers)
+        return write_outputs(study, clock, workers, progress)
 
 
 def _check_origin(study: Study, timings: Timings, path: Path) -> None:

@@ -1,33 +1,40 @@
 """`tuner search`."""
 
 import contextlib
+import hashlib
 import math
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tuner.commands.options import DEFAULT_DYNAMIC, DEFAULT_TRIALS, TimerChoice, positive
+from tuner.commands.options import DEFAULT_TRIALS, TimerChoice, positive
+from tuner.commands.sources import Source, load_source
 from tuner.device.bench import Bench, Devices, local_devices
 from tuner.device.timer import Cache
 from tuner.emit.outputs import write_outputs
 from tuner.errors import TunerError, one_of
-from tuner.gates.simulation import probe_for
+from tuner.files import write_atomically
+from tuner.gates.simulation import probe_for, try_reference
+from tuner.kernel.tunable import Tunable
+from tuner.program.spec import spec_flag
 from tuner.progress import Progress
 from tuner.searching.evaluator import Evaluator
 from tuner.searching.loop import SearchLoop
 from tuner.searching.timing import time_finalists, time_untimed
-from tuner.space.attention import AttentionSpace
+from tuner.space.space import Space
+from tuner.study.folder import OTHER_DISPATCHES
 from tuner.study.records import Subject
 from tuner.study.results import Results
-from tuner.study.study import open_study
+from tuner.study.study import Study, open_study
 from tuner.toolchain import tools
 from tuner.toolchain.target import Target, load_target
 from tuner.verdict import Rejection
 from tuner.workers.pool import Pool, local_pool
-from tuner.workload.instantiate import LARGEST_DYNAMIC_EXTENT, instantiate
-from tuner.workload.workload import DEFAULT_WORKLOAD, Parameter, load_workload
+from tuner.workload.instantiate import LARGEST_DYNAMIC_EXTENT
+from tuner.workload.workload import DEFAULT_WORKLOAD, Parameter
 
 
 def search(
@@ -36,6 +43,8 @@ def search(
     target: str,
     settings: Mapping[str, Parameter] | None = None,
     dynamic: int | None = None,
+    inputs: Sequence[str] = (),
+    dispatch: str | None = None,
     trials: int = DEFAULT_TRIALS,
     time_limit: float | None = None,
     seed: int = 0,
@@ -46,21 +55,20 @@ def search(
     out: str | Path | None = None,
     progress: Progress | None = None,
 ) -> Results:
-    """Find the fastest correct config, and write the study, its results and a lit test to `out`.
+    """Find the fastest correct config, and write the study, a lit test and a spec to `out`.
 
-    `trials` is the size that the study should reach, IREE's default included, so calling this
-    again with the same `out` resumes or extends it. `scheduler` is a Dask cluster's address.
-    Raises `TunerError` for bad input.
+    `workload` is a built-in name, a TOML file or an MLIR file. `trials` is the size that each
+    dispatch's study should reach, IREE's default included, so calling this again with the same
+    `out` resumes or extends it. `scheduler` is a Dask cluster's address. Returns the results of the
+    first dispatch, with the rest in `others`. Raises `TunerError` for bad input.
     """
     positive(trials=trials, time_limit=time_limit, jobs=jobs, dynamic=dynamic)
     one_of("timer", timer, TimerChoice)
     one_of("L2 state", l2, Cache)
+    if (dynamic or 0) > LARGEST_DYNAMIC_EXTENT:
+        raise TunerError(f"dynamic must be at most {LARGEST_DYNAMIC_EXTENT}, not {dynamic}")
     deadline = time.monotonic() + (time_limit or math.inf)
-    progress = progress or Progress()
-    gpu, loaded = load_target(target), load_workload(workload, settings)
-    extent = dynamic or loaded.dynamic or DEFAULT_DYNAMIC
-    if extent > LARGEST_DYNAMIC_EXTENT:
-        raise TunerError(f"dynamic must be at most {LARGEST_DYNAMIC_EXTENT}, not {extent}")
+    progress, gpu = progress or Progress(), load_target(target)
     if gpu.arch != gpu.name:
         progress.note(
             f"IREE has no {gpu.name}, so this compiles for {gpu.arch}, whose PTX the driver runs "
@@ -80,44 +88,96 @@ def search(
         devices = _devices(timer, gpu, find_devices, progress)
         if devices:
             stack.callback(devices.pool.close)
-        try:
-            tunable = workers.run(instantiate, loaded, gpu)
-            probe = workers.run(probe_for, tunable.kernel, extent)
-        except Rejection as failure:
-            raise TunerError(f"cannot tune {loaded.name}: {failure.reason}") from None
-        space = AttentionSpace(tunable, loaded.space)
-        subject = Subject(
-            workload=loaded.name,
-            parameters=loaded.parameters,
-            target=gpu.name,
-            toolchain=tools.describe(),
-            dynamic=extent,
-            source=tunable.kernel.source,
-            body=tunable.body,
-            loop_names=tuple(loop.name for loop in tunable.kernel.root.loops),
-        )
-        folder = Path(out or default_folder(loaded.name, gpu.name, settings, dynamic))
-        study = stack.enter_context(open_study(folder, subject))
 
-        bench = Bench(devices, probe, l2, progress) if devices else None
-        clock = bench.clock if bench else study.latest_gpu_clock() if timer == "auto" else None
-        if clock and not bench:
-            progress.note(
-                f"Ranking by the study's timings on {clock.name}; new trials have none yet."
-            )
-        evaluator = Evaluator(tunable, extent, compilers, bench)
-        time_untimed(study, evaluator, progress)
-        loop = SearchLoop(study, space, evaluator, guide=clock, seed=seed, progress=progress)
-        loop.run(trials, deadline)
-        time_finalists(study, evaluator)
-        return write_outputs(study, clock, workers)
+        source = _load(
+            workers, progress, str(workload), gpu, settings or {}, dynamic, inputs, dispatch
+        )
+        root = Path(out or default_folder(source.name, gpu.name, settings, dynamic, dispatch))
+        spec_flag(
+            root / "spec.mlir", gpu
+        )  # Refuses, before any work, a path that IREE cannot load.
+        results: list[Results] = []
+        for tunable, left in zip(source.tunables, range(len(source.tunables), 0, -1), strict=True):
+            space = Space(tunable, source.restrictions)
+            folder = folder_of(root, tunable.kernel.name) if results else root
+            study = stack.enter_context(_study(folder, source, tunable))
+            bench = None
+            if devices:
+                bench = Bench(
+                    devices, workers.run(probe_for, tunable.kernel, source.extent), l2, progress
+                )
+            clock = bench.clock if bench else study.latest_gpu_clock() if timer == "auto" else None
+            if clock and not bench:
+                progress.note(f"Ranking by the timings on {clock.name}; new trials have none yet.")
+            evaluator = Evaluator(tunable, source.extent, compilers, bench)
+            time_untimed(study, evaluator, progress)
+            loop = SearchLoop(study, space, evaluator, guide=clock, seed=seed, progress=progress)
+            loop.run(trials, time.monotonic() + (deadline - time.monotonic()) / left)
+            time_finalists(study, evaluator)
+            results.append(write_outputs(study, clock, workers, progress))
+        return results[0].model_copy(update={"others": tuple(results[1:])})
+
+
+def _load(workers: Pool, progress: Progress, name: str, *arguments: object) -> Source:
+    """The kernels whose reference can be evaluated. No candidate of another could be judged."""
+    try:
+        source = workers.run(load_source, name, *arguments)
+    except Rejection as failure:
+        raise TunerError(f"cannot read {name}: {failure.reason}") from None
+    undecided = {}
+    for tunable in source.tunables:
+        try:
+            workers.run(try_reference, tunable.kernel, source.extent)
+        except Rejection as failure:
+            undecided[tunable.kernel.name] = failure.reason
+    tunables = [tunable for tunable in source.tunables if tunable.kernel.name not in undecided]
+    if not tunables:
+        raise TunerError(f"cannot tune {source.name}: {'; '.join(undecided.values())}")
+    source = replace(source, tunables=tunables, skipped=source.skipped | undecided)
+    for note in [*source.notes, *(f"Skipping {n}: {why}." for n, why in source.skipped.items())]:
+        progress.note(note)
+    return source
+
+
+@contextlib.contextmanager
+def _study(folder: Path, source: Source, tunable: Tunable) -> Iterator[Study]:
+    kernel, program = tunable.kernel, source.program
+    subject = Subject(
+        workload=source.name,
+        kernel=kernel.name,
+        parameters=source.parameters,
+        target=tunable.target.name,
+        toolchain=tools.describe(),
+        dynamic=source.extent,
+        body=tunable.body,
+        default=tunable.default,
+        loop_names=tuple(loop.name for loop in kernel.root.loops),
+        supplied=kernel.supplied,
+        program_file=f"program.mlir{'bc' * program.is_bytecode}" if program else None,
+        program_digest=hashlib.sha256(program.content).hexdigest() if program else None,
+        skipped=source.skipped,
+    )
+    with open_study(folder, subject) as study:
+        if program and subject.program_file:
+            write_atomically(folder / subject.program_file, program.content)
+        yield study
+
+
+def folder_of(root: Path, dispatch: str) -> Path:
+    """Where the study of a dispatch other than the first is."""
+    return root / OTHER_DISPATCHES / re.sub(r"\W", "_", dispatch)
 
 
 def default_folder(
-    workload: str, target: str, settings: Mapping[str, Parameter] | None, dynamic: int | None
+    workload: str,
+    target: str,
+    settings: Mapping[str, Parameter] | None,
+    dynamic: int | None,
+    dispatch: str | None,
 ) -> Path:
     """A folder for each subject, so that the same command resumes and another starts afresh."""
     changed = dict(settings or {}) | ({"dynamic": dynamic} if dynamic else {})
+    changed |= {"dispatch": dispatch} if dispatch else {}
     name = "-".join([workload, target, *(f"{key}={changed[key]}" for key in sorted(changed))])
     return Path("tuner-out", re.sub(r"[^\w.=-]", "_", name))
 

@@ -59,6 +59,8 @@ def _work(lines: list[str]) -> Iterator[_Check]:
     for pattern in (
         r"(vector\.transfer_read) .*, (vector<\S*f\d+>)$",
         r"(vector\.contract) .* : (vector<.*)$",
+        r"(nvgpu\.mma\.sync)\(",
+        r"(amdgpu\.(?:mfma|wmma) \d+x\d+x\d+)",
         r"(gpu\.subgroup_reduce \w+) %[\w#]+ (.*:) ",
         r"(memref\.alloc)\(\) : (memref<.*workgroup>>)",
         r"(gpu\.barrier)",

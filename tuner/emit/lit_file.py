@@ -1,5 +1,6 @@
 """A config as a FileCheck test in the style of IREE's own."""
 
+import re
 import textwrap
 from pathlib import Path
 
@@ -28,7 +29,8 @@ def lit_test(tunable: Tunable, config: Config, purpose: str) -> str:
 
 
 def lit_file_name(tunable: Tunable) -> str:
-    return f"pipeline_vector_distribute_{tunable.kernel.name}_{tunable.target.name}.mlir"
+    name = re.sub(r"\W", "_", tunable.kernel.name)
+    return f"pipeline_vector_distribute_{name}_{tunable.target.name}.mlir"
 
 
 def write_lit_config(folder: Path) -> None:

@@ -1,10 +1,13 @@
-"""Writing a study's results and the winner's test into its folder."""
+"""Writing a study's results, spec and test into its folder."""
 
 from tuner.device.timings import Clock
 from tuner.emit.lit_file import lit_file_name, lit_test, write_lit_config
 from tuner.emit.reproducer import write_reproducer
+from tuner.emit.spec import choose_spec, write_spec
 from tuner.errors import TunerError
 from tuner.files import write_atomically
+from tuner.progress import Progress
+from tuner.study.folder import DATABASE, OTHER_DISPATCHES
 from tuner.study.ranking import device_failures, results_of
 from tuner.study.results import Results
 from tuner.study.study import Study
@@ -12,9 +15,16 @@ from tuner.verdict import Rejection
 from tuner.workers.pool import Pool
 
 
-def write_outputs(study: Study, clock: Clock | None, workers: Pool) -> Results:
+def write_outputs(study: Study, clock: Clock | None, workers: Pool, progress: Progress) -> Results:
     results = results_of(study, clock)
+    # CPU times must not choose a config for a GPU.
+    for_spec = results_of(study, None) if clock and clock.card.kind == "cpu" else results
+    results = results.model_copy(update={"spec": choose_spec(study, for_spec, workers, progress)})
     write_atomically(study.folder / "results.json", results.model_dump_json(indent=1) + "\n")
+    write_spec(study.folder, study.tunable.target)
+    above = study.folder.absolute().parent
+    if above.name == OTHER_DISPATCHES and (above.parent / DATABASE).exists():
+        write_spec(above.parent, study.tunable.target)
     for on, timing in device_failures(study, clock).values():
         write_reproducer(study, on, timing, workers)
     test = study.folder / "lit" / lit_file_name(study.tunable)

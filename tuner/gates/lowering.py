@@ -10,7 +10,7 @@ from tuner.verdict import Rejection, Verdict
 
 # The last pass of the pipeline when a lit test asks for `include-llvm-lowering=false`.
 _LAST_DISTRIBUTION_PASS = "iree-codegen-resolve-workgroup-count-hints"
-_UNDISTRIBUTED = ("iree_linalg_ext.", "iree_vector_ext.", "linalg.", "scf.forall", "tensor.")
+_UNDISTRIBUTED = ("iree_linalg_ext.", "iree_vector_ext.", "linalg.", "tensor.")
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,9 @@ def lower(source: str, target: Target) -> Lowered:
 
 def check_distributed(distributed: mlir.Module) -> None:
     for op in mlir.walk(distributed.operation):
-        if op.name.startswith(_UNDISTRIBUTED):
+        # An scf.forall with no mapping is only a loop.
+        is_mapped_loop = op.name == "scf.forall" and "mapping" in op.attributes
+        if is_mapped_loop or op.name.startswith(_UNDISTRIBUTED):
             raise Rejection(
                 Verdict.LOWERING_FAILED, f"{op.name} is left undistributed after the pipeline"
             )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tuner.kernel.config import Config
+from tuner.kernel.config import VECTOR_DISTRIBUTE, Config
 from tuner.kernel.kernel import Kernel, Loop, Role
 from tuner.toolchain import mlir
 from tuner.verdict import Rejection, Verdict
@@ -13,7 +13,9 @@ _LOWEST_F16 = float(np.finfo(np.float16).min)
 
 def padded_loops(kernel: Kernel, config: Config) -> list[tuple[Loop, int]]:
     """The reduction loops whose last step may run past the end, each with its tile."""
-    steps = zip(kernel.root.loops, config.ops[kernel.root.name].step, strict=False)
+    if config.pipeline != VECTOR_DISTRIBUTE:
+        return []
+    steps = zip(kernel.root.loops, config.of(kernel.root).step, strict=False)
     return [
         (loop, tile)
         for loop, tile in steps

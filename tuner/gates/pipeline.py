@@ -8,7 +8,7 @@ from tuner.gates.compilation import LlvmKernel
 from tuner.gates.lowering import check_distributed, lower
 from tuner.gates.padding import check_masked, check_paddable
 from tuner.gates.rules import check_rules
-from tuner.gates.simulation import Executed, check_execution, probe_for
+from tuner.gates.simulation import Executed, check_execution, timed_evaluation
 from tuner.kernel.config import Config
 from tuner.kernel.kernel import Kernel
 from tuner.toolchain import mlir
@@ -48,7 +48,7 @@ def run_gates(candidate: Candidate, known_digests: Container[str] = ()) -> Outco
         check_masked(kernel, config, distributed)
 
         llvm = LlvmKernel.of(lowered, kernel, config, target)
-        launch = llvm.launch(probe_for(kernel, candidate.extent).workload)
+        launch = llvm.launch(timed_evaluation(kernel, candidate.extent).inputs.workload)
         executable = Executable(launch, llvm.compile(launch))
         if executable.digest in known_digests:
             raise Rejection(Verdict.DUPLICATE, "it compiles to the same binary as an earlier trial")
@@ -56,10 +56,7 @@ def run_gates(candidate: Candidate, known_digests: Container[str] = ()) -> Outco
         executed = check_execution(llvm, config, candidate.extent)
     except Rejection as rejection:
         return Outcome(rejection.verdict, rejection.reason, executable)
-    reason = f"within {executed.largest_error:.2g} of the reference"
-    if executed.extents:
-        reason += f" with dynamic extents of {', '.join(map(str, executed.extents))}"
-    return Outcome(Verdict.OK, reason, executable, executed)
+    return Outcome(Verdict.OK, str(executed), executable, executed)
 
 
 def judge(workers: Pool, candidate: Candidate, known_digests: Container[str] = ()) -> Outcome:

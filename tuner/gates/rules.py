@@ -18,7 +18,7 @@ def _faults(kernel: Kernel, config: Config, target: Target) -> Iterator[str]:
     """Each rule may assume that those before it hold."""
     yield from _workgroup_faults(config, target)
     for site in kernel.sites:
-        yield from _site_faults(site, config.ops[site.name], config.subgroup_size)
+        yield from _site_faults(site, config.of(site), config.subgroup_size)
 
     bases = [op.subgroup_basis for op in config.ops.values() if op.subgroup_basis]
     subgroups = max((basis.size for basis in bases), default=None)
@@ -28,7 +28,7 @@ def _faults(kernel: Kernel, config: Config, target: Target) -> Iterator[str]:
             f"{subgroups * config.subgroup_size} threads, but workgroup_size gives {config.threads}"
         )
 
-    tiles = zip(kernel.root.loops, config.ops[kernel.root.name].workgroup or (), strict=False)
+    tiles = zip(kernel.root.loops, config.of(kernel.root).workgroup or (), strict=False)
     workgroups = math.prod(math.ceil((loop.extent or 1) / tile) for loop, tile in tiles if tile)
     yield from _grid_faults((workgroups, 1, 1), target)  # IREE puts them all along x.
 

@@ -1,21 +1,28 @@
 """Gate 4: execute the kernel on the CPU, and compare it with the reference."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 
+from tuner.arrays import Box
 from tuner.device.probe import Probe
 from tuner.gates.compilation import LlvmKernel
+from tuner.gates.coverage import written_parts
 from tuner.kernel.config import Config
-from tuner.kernel.kernel import Kernel
-from tuner.kernel.read import dispatch_function
-from tuner.reference.evaluation import Evaluation
+from tuner.kernel.kernel import Kernel, Role
+from tuner.reference.evaluation import Evaluation, Output, Scenario
+from tuner.reference.inputs import negative_offset
 from tuner.simulator.counts import Counts
 from tuner.simulator.launch import Simulation, simulate
 from tuner.simulator.program import decode
-from tuner.toolchain import mlir
 from tuner.verdict import Rejection, Verdict
+
+# Above this many multiplications, a device's output is checked on some rows and not on all.
+_WHOLE_REFERENCE_WORK = 1 << 31
+_ROWS_CHECKED = 64
 
 
 @dataclass(frozen=True)
@@ -24,33 +31,79 @@ class Executed:
 
     extents: tuple[int, ...]  # The dynamic extents that it was run with, if it has any.
     largest_error: float
-    counts: Counts  # These two at the timed extent.
+    workgroups: tuple[int, int]  # How many were run, of how many. This and the rest, when timed.
+    counts: Counts
     bytes_touched: int
+
+    def __str__(self) -> str:
+        text = f"within {self.largest_error:.2g} of the reference"
+        if self.workgroups[0] < self.workgroups[1]:
+            text += " on {} of {} workgroups".format(*self.workgroups)
+        if self.extents:
+            text += f" with dynamic extents of {', '.join(map(str, self.extents))}"
+        return text
 
 
 def dynamic_extents(kernel: Kernel, config: Config, timed: int) -> list[int]:
     """Extents that reach each way a tiled loop can end, cheapest first, and the one to be timed."""
-    root = config.ops[kernel.root.name]
+    if "hal.interface.constant.load" not in kernel.source:
+        return [timed]
+    root = config.of(kernel.root)
     tiles = [
         tile
         for level in (root.step, root.workgroup or ())
         for loop, tile in zip(kernel.root.loops, level, strict=False)
         if loop.extent is None
     ]
-    if "hal.interface.constant.load" not in kernel.source:
-        return [timed]
     tile = max([1, *tiles])
     return sorted({1, tile, 2 * tile + (tile + 1) // 2, timed})
 
 
-@lru_cache(maxsize=16)
-def probe_for(kernel: Kernel, extent: int) -> Probe:
+def _scenario(kernel: Kernel, extent: int, *, timed: bool) -> Scenario:
+    constants = dict(kernel.supplied.constants).get(extent)
+    return Scenario(extent, constants, kernel.supplied.tensors if timed else ())
+
+
+@lru_cache(maxsize=8)
+def evaluation_for(source: str, scenario: Scenario) -> Evaluation:
     """Candidates of one kernel share their inputs, so a worker evaluates each reference once."""
-    module = mlir.parse(kernel.source)
-    probe = Evaluation(dispatch_function(module), extent).probe("random inputs")
-    if not probe.workload:
-        return probe
-    return replace(probe, label=f"a dynamic extent of {max(probe.workload)}")
+    return Evaluation(source, scenario)
+
+
+def timed_evaluation(kernel: Kernel, extent: int) -> Evaluation:
+    return evaluation_for(kernel.source, _scenario(kernel, extent, timed=True))
+
+
+def probe_for(kernel: Kernel, extent: int) -> Probe:
+    """The inputs that a device is timed with, and what it must make of them."""
+    evaluation = timed_evaluation(kernel, extent)
+    work = math.prod(loop.extent or extent for loop in kernel.root.loops if loop.role is not Role.N)
+    rows = _ROWS_CHECKED if work > _WHOLE_REFERENCE_WORK else None
+    expectations = [
+        evaluation.expect(o, _some_rows(o, rows) if rows else None) for o in evaluation.outputs
+    ]
+    return replace(evaluation.inputs, expectations=tuple(expectations))
+
+
+def _some_rows(output: Output, count: int) -> Box:
+    """Up to `count` positions spread along each axis but the last, which is taken whole."""
+    spread = [np.unique(np.linspace(0, len(axis) - 1, count).astype(int)) for axis in output.box]
+    return (*spread[:-1], *(np.arange(len(axis)) for axis in output.box[-1:]))
+
+
+def try_reference(kernel: Kernel, extent: int) -> None:
+    """Raise `unsupported` now if the reference lacks something that this kernel needs."""
+    evaluation = timed_evaluation(kernel, extent)
+    for output in evaluation.outputs:
+        evaluation.expect(output, _some_rows(output, 1))
+
+
+def _scenarios(kernel: Kernel, config: Config, timed: int) -> Iterator[Scenario]:
+    for extent in dynamic_extents(kernel, config, timed):
+        yield _scenario(kernel, extent, timed=extent == timed)
+    # Where a maximum is taken, padding with zeros shows only if every real value is below zero.
+    if offset := negative_offset(timed_evaluation(kernel, timed).function):
+        yield replace(_scenario(kernel, timed, timed=False), offset=offset)
 
 
 def check_execution(llvm: LlvmKernel, config: Config, timed: int) -> Executed:
@@ -58,37 +111,29 @@ def check_execution(llvm: LlvmKernel, config: Config, timed: int) -> Executed:
     program = decode(llvm.module, kernel.name)
     extents: list[int] = []
     errors, race, counted = [], None, None
-    for extent in dynamic_extents(kernel, config, timed):
-        probe = probe_for(kernel, extent)
-        launch = llvm.launch(probe.workload)
+    for scenario in _scenarios(kernel, config, timed):
+        evaluation = evaluation_for(kernel.source, scenario)
+        inputs, counting = evaluation.inputs, scenario.extent == timed and not counted
         try:
-            run = simulate(program, launch, probe, llvm.target.arch, counting=extent == timed)
+            launch = llvm.launch(inputs.workload)
+            run = simulate(program, launch, inputs, llvm.target.arch, counting=counting)
+            expected = _expected(evaluation, run)
         except Rejection as fault:
-            raise Rejection(fault.verdict, f"with {probe.label}, {fault.reason}") from None
-        _check_written(probe, run)
-        errors.append(probe.check(run.buffers))
-        extents += [max(probe.workload)] if probe.workload else []
-        counted = run if run.counts else counted
+            raise Rejection(fault.verdict, f"with {inputs.label}, {fault.reason}") from None
+        errors.append(expected.check(run.buffers))
+        extents += [max(inputs.workload)] if inputs.workload else []
+        counted = run if counting else counted
         if run.race and not race:  # Go on: a wrong number is the plainer verdict.
-            race = f"with {probe.label}, {run.race}"
+            race = f"with {inputs.label}, {run.race}"
     if race:
         raise Rejection(Verdict.RACE, race)
     assert counted is not None and counted.counts is not None
-    return Executed(
-        tuple(dict.fromkeys(extents)), max(errors), counted.counts, counted.bytes_touched
-    )
+    coverage = len(counted.workgroups), counted.grid_size
+    distinct = tuple(dict.fromkeys(extents))
+    return Executed(distinct, max(errors), coverage, counted.counts, counted.bytes_touched)
 
 
-def _check_written(probe: Probe, run: Simulation) -> None:
-    for expected in probe.expectations:
-        placement, writers = expected.placement, run.writers[expected.placement.binding]
-        assert writers is not None
-        by_element = writers[placement.offset : placement.end].reshape(*placement.shape, -1)
-        unwritten = ~by_element[np.ix_(*expected.box)].all(axis=-1)
-        if unwritten.any():
-            raise Rejection(
-                Verdict.WRONG_RESULT,
-                f"with {probe.label}, {unwritten.sum()} of {unwritten.size} outputs are never "
-                f"written, first element {expected.position(int(unwritten.argmax()))} of binding "
-                f"{placement.binding}",
-            )
+def _expected(evaluation: Evaluation, run: Simulation) -> Probe:
+    """Only the part of the reference that the simulated workgroups compute."""
+    parts = [(output, part) for output in evaluation.outputs for part in written_parts(output, run)]
+    return replace(evaluation.inputs, expectations=tuple(evaluation.expect(*p) for p in parts))

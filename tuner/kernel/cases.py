@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from tuner.errors import TunerError
+from tuner.kernel.kernel import Supplied
 from tuner.kernel.tunable import with_target
 from tuner.toolchain import mlir
 from tuner.toolchain.target import BACKENDS, Backend, Target, known_targets, load_target
@@ -17,7 +18,8 @@ class Case:
     name: str
     source: str  # One function.
     target: Target
-    target_assumed: bool  # The file names a vendor, but no architecture.
+    target_assumed: bool = False  # The file names a vendor, but no architecture.
+    supplied: Supplied = Supplied()
 
 
 def read_cases(text: str, origin: str, target: Target | None) -> list[Case]:

@@ -1,14 +1,16 @@
 """A lowering config as an immutable value."""
 
 import math
+import re
 from collections.abc import Sequence
 
 from pydantic import BaseModel, ConfigDict
 
-from tuner.kernel.kernel import Kernel
+from tuner.kernel.kernel import Kernel, Site
 
 Tiles = tuple[int, ...]
 
+VECTOR_DISTRIBUTE = "VectorDistribute"
 TILE_KEYS = ("workgroup", "partial_reduction", "reduction", "serial", "thread")
 BASIS_KEYS = ("subgroup_basis", "lane_basis")
 
@@ -73,6 +75,12 @@ class OpConfig(_Value):
         return bases | {key: str(list(tiles)) for key, tiles in self.tiles().items()} | self.other
 
     @property
+    def intrinsic(self) -> str | None:
+        """The name of its matrix instruction."""
+        found = re.search(r"<(\w+)", self.other.get("mma_kind", ""))
+        return found[1] if found else None
+
+    @property
     def step(self) -> Tiles:
         """How far each loop advances in one iteration inside a workgroup (0: not tiled)."""
         levels = [tiles for tiles in (self.partial_reduction, self.reduction, self.serial) if tiles]
@@ -85,20 +93,30 @@ class Config(_Value):
     workgroup_size: tuple[int, ...]
     subgroup_size: int
     ops: dict[str, OpConfig]
+    pipeline: str = VECTOR_DISTRIBUTE  # Only IREE's default may have another.
     options: str = ""  # The dictionary that ends `translation_info`, as MLIR text.
+    decomposition: dict[str, str] = {}  # Further entries of attention's `decomposition_config`.
+
+    def of(self, site: Site) -> OpConfig:
+        return self.ops.get(site.name, OpConfig())
 
     @property
     def threads(self) -> int:
         return math.prod(self.workgroup_size)
+
+    @property
+    def uses_matrix_instructions(self) -> bool:
+        return any(op.intrinsic for op in self.ops.values())
 
 
 def same_distribution(first: Config, second: Config, kernel: Kernel) -> bool:
     """Whether two configs give each thread the same work, however they spell it."""
 
     def meaning(config: Config) -> list[object]:
-        parts: list[object] = [config.threads, config.subgroup_size]
+        parts: list[object] = [config.pipeline, config.threads, config.subgroup_size]
+        parts.append(config.decomposition)
         for site in kernel.sites:
-            op = config.ops[site.name]
+            op = config.of(site)
             workgroup = zip(site.loops, op.workgroup or (), strict=False)
             parts += [
                 op.tiles() | {"workgroup": [tile or loop.extent for loop, tile in workgroup]},

@@ -1,18 +1,20 @@
 """A config in words."""
 
-from tuner.kernel.config import Basis, Config, OpConfig
+from tuner.kernel.config import VECTOR_DISTRIBUTE, Basis, Config, OpConfig
 from tuner.kernel.kernel import Kernel, Site
 
 
 def describe(kernel: Kernel, config: Config) -> list[str]:
     """A few sentences that say how the work is distributed."""
-    root = config.ops[kernel.root.name]
+    if config.pipeline != VECTOR_DISTRIBUTE:
+        return [f"It uses the {config.pipeline} pipeline, with {config.threads} threads."]
+    root = config.of(kernel.root)
     sentences = [
         f"A workgroup of {config.threads} threads takes {_tiles(kernel.root, root.workgroup)}, "
         f"and steps by {_tiles(kernel.root, root.step)}."
     ]
     for site in kernel.sites:
-        op = config.ops[site.name]
+        op = config.of(site)
         if op.subgroup_basis or op.lane_basis:
             sentences.append(
                 f"{site.name.upper() if kernel.is_attention else site.name}: {_layout(site, op)}."
@@ -37,5 +39,6 @@ def _layout(site: Site, op: OpConfig) -> str:
         f"subgroups over {subgroups}" if subgroups else "one subgroup",
         *([f"lanes over {lanes}"] if lanes else []),
         *([f"vectors of {_tiles(site, op.thread)}"] if any(op.thread or ()) else []),
+        *([f"using {op.intrinsic}"] if op.intrinsic else []),
     ]
     return ", ".join(parts)

@@ -38,6 +38,20 @@ class Site:
 
 
 @dataclass(frozen=True)
+class SuppliedTensor:
+    binding: int
+    content: bytes
+
+
+@dataclass(frozen=True)
+class Supplied:
+    """What the program around a dispatch, and its user, say about the inputs."""
+
+    constants: tuple[tuple[int, tuple[int, ...]], ...] = ()  # The push constants for each extent.
+    tensors: tuple[SuppliedTensor, ...] = ()  # For the timed extent.
+
+
+@dataclass(frozen=True)
 class Kernel:
     """One dispatch function. `sites[0]` is its root op."""
 
@@ -46,6 +60,8 @@ class Kernel:
     layout: str  # Its `#hal.pipeline.layout`.
     sites: tuple[Site, ...]
     has_mask: bool
+    element_type: str  # Of the root op's first operand.
+    supplied: Supplied = Supplied()
 
     @property
     def root(self) -> Site:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from iree.compiler import ir
 from iree.compiler.dialects import iree_codegen
 
-from tuner.kernel.config import BASIS_KEYS, TILE_KEYS, Basis, Config, OpConfig
+from tuner.kernel.config import BASIS_KEYS, TILE_KEYS, VECTOR_DISTRIBUTE, Basis, Config, OpConfig
 from tuner.kernel.kernel import Kernel, Loop, Role, Site
 from tuner.toolchain import mlir
 from tuner.toolchain.indexing import (
@@ -26,20 +26,27 @@ def dispatch_function(module: mlir.Module) -> mlir.Operation:
     return next(op for op in mlir.find(module.operation, "func.func") if len(op.regions[0].blocks))
 
 
-def read_dispatch(source: str, loop_names: Sequence[str] = ()) -> tuple[Kernel, Config]:
-    """Read the one function in `source`. `loop_names` replaces the root op's default names."""
+def read_dispatch(
+    source: str, loop_names: Sequence[str] = (), *, any_pipeline: bool = False
+) -> tuple[Kernel, Config]:
+    """Read the one function in `source`. `loop_names` replaces the default names."""
     module = mlir.parse(source)
     function = dispatch_function(module)
-    translation = _translation(function)
+    pipeline = pipeline_of(function)
+    if pipeline is None:
+        raise unsupported("the function has no translation_info, so it is not a pipeline test")
+    if pipeline != VECTOR_DISTRIBUTE and not any_pipeline:
+        raise unsupported(f"its pipeline is {pipeline}, not {VECTOR_DISTRIBUTE}")
+    translation = iree_codegen.TranslationInfoAttr(function.attributes["translation_info"])
     subspans = mlir.find(function, "hal.interface.binding.subspan")
     if not subspans:
         raise unsupported("the function has no hal.interface bindings, so it cannot be launched")
 
     sites: list[Site] = []
     configs: dict[str, OpConfig] = {}
-    has_mask = False
-    for name, op in configured_ops(function).items():
-        loops = _loops(op, () if sites else loop_names)
+    has_mask, ops = False, configured_ops(function)
+    for name, op in ops.items():
+        loops = _loops(op, loop_names)
         sites.append(Site(name, loops, len(loops)))
         configs[name] = _op_config(op.attributes["lowering_config"])
         if op.name in ATTENTION_OPS:
@@ -51,25 +58,60 @@ def read_dispatch(source: str, loop_names: Sequence[str] = ()) -> tuple[Kernel, 
 
     layout = str(subspans[0].attributes["layout"])
     options = translation.configuration
-    return Kernel(mlir.symbol(function), source, layout, tuple(sites), has_mask), Config(
+    element_type = mlir.element_type(ops[sites[0].name].operands[0].type)
+    kernel = Kernel(
+        mlir.symbol(function),
+        source,
+        layout,
+        tuple(sites),
+        has_mask,
+        element_type,
+    )
+    return kernel, Config(
         workgroup_size=tuple(translation.workgroup_size),
         subgroup_size=translation.subgroup_size,
         ops=configs,
+        pipeline=pipeline,
+        decomposition=decomposition_options(function),
         options="" if options is None else str(options),
     )
 
 
+def decomposition_options(function: mlir.Operation) -> dict[str, str]:
+    """What attention's `decomposition_config` holds besides the configs of the matmuls."""
+    configs = [mlir.attribute(op, "decomposition_config") for op in mlir.walk(function)]
+    entries = [entry for c in configs if c is not None for entry in mlir.entries(c).items()]
+    return {key: str(value) for key, value in entries if not key.endswith("_attrs")}
+
+
+def site_ops(function: mlir.Operation) -> dict[str, mlir.Operation]:
+    """The ops that could carry a config, by site name. The names do not depend on the config."""
+    kinds = ("linalg.generic", *ATTENTION_OPS)
+    ops = [op for op in mlir.walk(function) if op.name in kinds or _is_configured(op)]
+    return dict(zip(_numbered([_kind(op) for op in ops]), ops, strict=True))
+
+
 def configured_ops(function: mlir.Operation) -> dict[str, mlir.Operation]:
     """The ops that carry a config, by site name, the root first."""
-    ops = [op for op in mlir.walk(function) if "lowering_config" in op.attributes]
-    if not ops:
+    names = site_ops(function)
+    named = [(name, op) for name, op in names.items() if _is_configured(op)]
+    if not named:
         raise unsupported("no op in the function has a lowering_config")
-    if sum(op.name in ATTENTION_OPS for op in ops) > 1:
+    if "attention_0" in names:
         raise unsupported("the function has more than one attention op")
-    names = _numbered([_kind(op) for op in ops])
-    named = list(zip(names, ops, strict=True))
-    named.sort(key=lambda site: (site[0] != "attention", not _tiles_workgroups(site[1])))
-    return dict(named)
+    root = max(
+        reversed(named),
+        key=lambda site: (
+            site[0] == "attention",
+            _tiles_workgroups(site[1]),
+            "reduction" in site[0],
+        ),
+    )
+    return dict([root, *named])
+
+
+def _is_configured(op: mlir.Operation) -> bool:
+    return "lowering_config" in op.attributes
 
 
 def _kind(op: mlir.Operation) -> str:
@@ -91,14 +133,12 @@ def _numbered(names: list[str]) -> list[str]:
     ]
 
 
-def _translation(function: mlir.Operation) -> mlir.Attribute:
+def pipeline_of(function: mlir.Operation) -> str | None:
     found = mlir.attribute(function, "translation_info")
     if found is None:
-        raise unsupported("the function has no translation_info, so it is not a pipeline test")
-    translation = iree_codegen.TranslationInfoAttr(found)
-    if "VectorDistribute" not in str(translation.pass_pipeline):
-        raise unsupported(f"the pipeline is {translation.pass_pipeline}, not VectorDistribute")
-    return translation
+        return None
+    pipeline = str(iree_codegen.TranslationInfoAttr(found).pass_pipeline)
+    return pipeline.removeprefix("#iree_gpu.pipeline<").removesuffix(">")
 
 
 def _loops(op: mlir.Operation, names: Sequence[str]) -> tuple[Loop, ...]:

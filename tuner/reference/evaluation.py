@@ -1,28 +1,41 @@
 """Evaluating a dispatch function: its inputs, and the outputs that they must give."""
 
+import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tuner.arrays import Array, Box, dtype_named, is_float, whole
 from tuner.device.probe import POISON_BYTE, Expectation, Placement, Probe
+from tuner.kernel.kernel import SuppliedTensor
+from tuner.kernel.read import dispatch_function
 from tuner.reference import inputs, structured
 from tuner.reference.movement import MOVEMENT_OPS, resolved, slice_of
 from tuner.reference.scalars import evaluate_scalar
 from tuner.reference.tensor import Tensor, widened
 from tuner.reference.tolerance import precision_of
+from tuner.reference.uses import InputUse, input_uses, subspans_behind
 from tuner.toolchain import indexing, mlir
 from tuner.verdict import unsupported
 
 _STORES = ("iree_tensor_ext.dispatch.tensor.store", "iree_codegen.store_to_buffer")
 _LOADS = ("iree_tensor_ext.dispatch.tensor.load", "iree_codegen.load_from_buffer")
-_VIEWS = ("amdgpu.fat_raw_buffer_cast", "memref.assume_alignment")
 _LARGEST_BINDING = 1 << 30
 
 
 @dataclass(frozen=True)
+class Scenario:
+    """What decides the inputs of one run. All that it leaves open is seeded and random."""
+
+    extent: int  # Of every dynamic dimension.
+    constants: tuple[int, ...] | None = None  # As the program passes them, if that is known.
+    tensors: tuple[SuppliedTensor, ...] = ()
+    offset: float = 0  # Added to every generated float.
+
+
+@dataclass(frozen=True, eq=False)
 class Output:
     placement: Placement
     box: Box  # The part of the binding that the kernel stores to.
@@ -30,17 +43,19 @@ class Output:
 
 
 class Evaluation:
-    """One run of a function, with every dynamic extent set to `extent` and seeded inputs."""
+    """One run of a function. Outputs are computed when, and as far as, they are asked for."""
 
-    def __init__(self, function: mlir.Operation, extent: int, seed: int = 0) -> None:
-        self.function = function
+    def __init__(self, source: str, scenario: Scenario) -> None:
+        self._module = mlir.parse(source)  # An op does not keep its module alive.
+        self.function = function = dispatch_function(self._module)
         self.outputs: list[Output] = []
-        self._extent = extent
-        self._seed = seed
+        self._scenario = scenario
         self._values: dict[mlir.Value, Any] = {}
         self._placements: dict[mlir.Value, Placement] = {}
         self._workload: dict[int, int] = {}
-        self._uses = inputs.input_uses(function)
+        self._whole: dict[Output, Expectation] = {}
+        self._filled: set[mlir.Value] = set()
+        self._uses = input_uses(function)
 
         layout = str(mlir.find(function, "hal.interface.binding.subspan")[0].attributes["layout"])
         constants = re.search(r"constants = (\d+)", layout)
@@ -51,30 +66,47 @@ class Evaluation:
                 self._values.update(zip(op.results, self._evaluate(op), strict=True))
         if not self.outputs:
             raise unsupported("the function stores no result")
-        self._allocate()
+        # Inputs that depend on others come last.
+        loaded = {s for op in mlir.find(function, *_LOADS) for s in subspans_behind(op.operands[0])}
+        for subspan in sorted(self._placements, key=lambda s: self._use(s).indexes is not None):
+            if subspan in loaded:
+                self._fill(subspan)
+        self.inputs = self._probe()
 
     def input(self, binding: int) -> Array:
         """The tensor that the kernel reads from a binding."""
         placement = next(p for p in self._placements.values() if p.binding == binding)
         return placement.view(self._buffers[binding])
 
-    def probe(self, label: str) -> Probe:
-        written = {output.placement.binding for output in self.outputs}
+    def expect(self, output: Output, part: Box | None = None) -> Expectation:
+        """The right values of `output`, or of the part at these positions within its box."""
+        if part is None:
+            if output not in self._whole:
+                self._whole[output] = self.expect(output, whole(tuple(map(len, output.box))))
+            return self._whole[output]
+        # The stored tensor may lack the unit axes of its destination.
+        long_axes = iter(p for p, axis in zip(part, output.box, strict=True) if len(axis) > 1)
+        wanted = tuple(next(long_axes) if n > 1 else np.arange(1) for n in output.tensor.shape)
+        with np.errstate(all="ignore"):
+            values = output.tensor.read(wanted).astype(np.float64).reshape([len(p) for p in part])
+        box = tuple(axis[positions] for axis, positions in zip(output.box, part, strict=True))
+        precision = precision_of(self.function, output.placement.element_type)
+        return Expectation(output.placement, box, values, precision.tolerance(values))
+
+    def _probe(self) -> Probe:
+        scenario, written = self._scenario, {output.placement.binding for output in self.outputs}
+        workload = tuple(self._workload[ordinal] for ordinal in sorted(self._workload))
+        kind = "the supplied" if scenario.tensors else "all-negative" if scenario.offset else ""
+        parts = [f"{kind} inputs"] * bool(kind)
+        parts += [f"a dynamic extent of {max(workload)}"] if workload else []
         return Probe(
-            label=label,
+            label=" and ".join(parts) or "random inputs",
             constants=tuple(self._constants),
-            workload=tuple(self._workload[ordinal] for ordinal in sorted(self._workload)),
+            workload=workload,
             buffers=tuple(self._buffers),
             writable=tuple(binding in written for binding in range(len(self._buffers))),
-            expectations=tuple(map(self._expectation, self.outputs)),
+            expectations=(),
         )
-
-    def _expectation(self, output: Output) -> Expectation:
-        with np.errstate(all="ignore"):
-            values = output.tensor.read(whole(output.tensor.shape)).astype(np.float64)
-        values = values.reshape([len(indices) for indices in output.box])
-        precision = precision_of(self.function, output.placement.element_type)
-        return Expectation(output.placement, output.box, values, precision.tolerance(values))
 
     def _evaluate(self, op: mlir.Operation) -> list[Any]:
         name, values = op.name, self._values
@@ -87,8 +119,9 @@ class Evaluation:
         if name == "hal.interface.binding.subspan":
             return [self._subspan(op)]
         if name == "hal.interface.constant.load":
-            value = inputs.constant_for(op, self._extent)
-            self._constants[op.attributes["ordinal"].value] = value
+            ordinal, known = op.attributes["ordinal"].value, self._scenario.constants
+            value = known[ordinal] if known else inputs.constant_for(op, self._scenario.extent)
+            self._constants[ordinal] = value
             return [np.array(value).astype(dtype_named(str(op.result.type)))]
         if name in _STORES:
             self._store(op)
@@ -101,6 +134,10 @@ class Evaluation:
             return operands
         if name in ("tensor.dim", "memref.dim"):
             return [np.array(operands[0].shape[operands[1]])]
+        if name == "tensor.extract":
+            for subspan in subspans_behind(op.operands[0]):
+                self._fill(subspan)
+            return [operands[0].at(operands[1:])]
         if any(isinstance(operand, Tensor) for operand in operands) or len(op.results) != 1:
             raise unsupported(f"the reference does not implement {name}")
         result = evaluate_scalar(op, operands)
@@ -119,6 +156,9 @@ class Evaluation:
         )
         if placement.end > _LARGEST_BINDING:
             raise unsupported(f"binding {placement.binding} is larger than 1 GiB")
+        buffer = self._buffers[placement.binding]
+        missing = max(0, placement.end - len(buffer))
+        self._buffers[placement.binding] = np.pad(buffer, (0, missing), constant_values=POISON_BYTE)
 
         def compute(box: Box) -> Array:
             return widened(placement.view(self._buffers[placement.binding])[np.ix_(*box)])
@@ -126,36 +166,73 @@ class Evaluation:
         return Tensor(placement.shape, compute)
 
     def _store(self, op: mlir.Operation) -> None:
-        placement = self._placements.get(_subspan_of(op.operands[1]))
-        if placement is None:
-            raise unsupported(f"{op.name} does not store straight to a binding")
-        box = whole(placement.shape)
+        placement, box = self._destination(op.operands[1])
         if "static_offsets" in op.attributes:
-            box = tuple(
-                axis[part] for axis, part in zip(box, slice_of(op, self._values), strict=True)
-            )
+            box = self._sliced(box, op)
         self.outputs.append(Output(placement, box, self._values[op.operands[0]]))
 
-    def _allocate(self) -> None:
-        """Poison every binding, then fill the parts that the kernel loads."""
-        for binding in range(len(self._buffers)):
-            ends = [p.end for p in self._placements.values() if p.binding == binding]
-            self._buffers[binding] = np.full(max(ends, default=0), POISON_BYTE, np.uint8)
-        loaded = {_subspan_of(op.operands[0]) for op in mlir.find(self.function, *_LOADS)}
-        for number, (subspan, placement) in enumerate(self._placements.items()):
-            if subspan in loaded:
-                rng = np.random.default_rng([self._seed, self._extent, number])
-                placement.view(self._buffers[placement.binding])[...] = self._contents(subspan, rng)
+    def _sliced(self, box: Box, op: mlir.Operation) -> Box:
+        return tuple(axis[part] for axis, part in zip(box, slice_of(op, self._values), strict=True))
 
-    def _contents(self, subspan: mlir.Value, rng: np.random.Generator) -> Array:
-        placement, use = self._placements[subspan], self._uses.get(subspan, inputs.InputUse())
-        dtype = dtype_named(placement.element_type)
-        if use.indexes is None or is_float(dtype):
-            return inputs.random_values(rng, placement.shape, dtype, use.deviation)
-        indexed, axis = use.indexes
-        return inputs.scattered_indices(
-            rng, placement.shape, dtype, self._values[indexed].shape[axis]
+    def _destination(self, view: mlir.Value) -> tuple[Placement, Box]:
+        """The part of a binding that a view stands for."""
+        if view in self._placements:
+            return self._placements[view], whole(self._placements[view].shape)
+        op = mlir.producer(view)
+        assert op is not None
+        placement, box = self._destination(op.operands[0])
+        shape, source_shape = self._values[view].shape, self._values[op.operands[0]].shape
+        if op.name == "memref.subview" and len(box) == len(source_shape):
+            return placement, self._sliced(box, op)
+        if shape == source_shape:
+            return placement, box
+        if math.prod(shape) == math.prod(placement.shape):
+            return replace(placement, shape=shape), whole(shape)
+        raise unsupported(f"the reference does not implement a store through {op.name}")
+
+    def _use(self, subspan: mlir.Value) -> InputUse:
+        return self._uses.get(subspan, InputUse())
+
+    def _fill(self, subspan: mlir.Value) -> None:
+        if subspan in self._filled:
+            return
+        self._filled.add(subspan)
+        placement = self._placements[subspan]
+        buffer = self._buffers[placement.binding]
+        for tensor in self._scenario.tensors:
+            if tensor.binding == placement.binding and placement.end <= len(tensor.content):
+                given = np.frombuffer(tensor.content, np.uint8)
+                placement.view(buffer)[...] = placement.view(given)
+                return
+        rng = np.random.default_rng(
+            [0, self._scenario.extent, list(self._placements).index(subspan)]
         )
+        placement.view(buffer)[...] = self._generate(placement, self._use(subspan), rng)
+
+    def _generate(self, placement: Placement, use: InputUse, rng: np.random.Generator) -> Array:
+        shape, dtype = placement.shape, dtype_named(placement.element_type)
+        if is_float(dtype):
+            return inputs.random_floats(rng, shape, dtype, use.deviation, self._scenario.offset)
+        if use.indexes:
+            indexed, axis = use.indexes
+            table = inputs.scattered_indices(rng, shape, dtype, self._values[indexed].shape[axis])
+            return self._padded(table) if use.is_clamped else table
+        if use.limits:
+            return inputs.lengths(rng, shape, dtype, self._capacity(use.limits, math.prod(shape)))
+        return rng.integers(0, 2 if use.is_mask else 8, shape, np.int8).astype(dtype)
+
+    def _capacity(self, mask: mlir.Value, requests: int) -> int:
+        return max(1, math.prod(self._values[mask].shape) // requests)
+
+    def _padded(self, table: Array) -> Array:
+        """A page table that the kernel clamps gets -1 for the pages past each request's length."""
+        for subspan, use in self._uses.items():
+            placement = self._placements[subspan]
+            if use.limits and table.ndim == 2 and placement.shape == table.shape[:1]:
+                page_size = self._capacity(use.limits, len(table)) // table.shape[1]
+                lengths = placement.view(self._buffers[placement.binding])
+                return np.where(np.arange(table.shape[1]) * page_size < lengths[:, None], table, -1)
+        return table
 
 
 def _held_type(binding_type: mlir.Type) -> mlir.Type:
@@ -163,8 +240,3 @@ def _held_type(binding_type: mlir.Type) -> mlir.Type:
     if mlir.is_shaped(binding_type):
         return binding_type
     return mlir.parse_attribute(str(binding_type).partition(":")[2][:-1]).value
-
-
-def _subspan_of(view: mlir.Value) -> mlir.Value:
-    op = mlir.producer(view)
-    return _subspan_of(op.operands[0]) if op is not None and op.name in _VIEWS else view

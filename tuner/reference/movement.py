@@ -121,14 +121,19 @@ def _unchanged(op: mlir.Operation, values: Values) -> Tensor:
 
 MOVEMENT_OPS: dict[str, Callable[[mlir.Operation, Values], Tensor]] = {
     "amdgpu.fat_raw_buffer_cast": _unchanged,
+    "iree_codegen.fusion_barrier": _unchanged,
     "iree_codegen.load_from_buffer": _unchanged,
     "iree_linalg_ext.gather": _gather,
     "iree_tensor_ext.dispatch.tensor.load": extract_slice,
     "linalg.fill": _fill,
     "memref.assume_alignment": _unchanged,
+    "memref.collapse_shape": _collapse_shape,
+    "memref.expand_shape": _expand_shape,
+    "memref.subview": extract_slice,
     "tensor.cast": _unchanged,
     "tensor.collapse_shape": _collapse_shape,
     "tensor.empty": _empty,
     "tensor.expand_shape": _expand_shape,
     "tensor.extract_slice": extract_slice,
+    "util.optimization_barrier": _unchanged,
 }

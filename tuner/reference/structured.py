@@ -15,6 +15,8 @@ from tuner.verdict import unsupported
 
 Values = Mapping[mlir.Value, Any]
 
+_LOG2_E = math.log2(math.e)  # IREE keeps attention's running maximum in base 2.
+
 _REDUCERS: dict[str, np.ufunc] = {
     "arith.addf": np.add,
     "arith.addi": np.add,
@@ -138,12 +140,13 @@ def attention(op: mlir.Operation, values: Values) -> list[Tensor]:
     k2 = tuple(loop for loop in value if loop not in output)
     n = [loop for loop in output if loop not in query and loop not in key]
     online = len(op.results) == 3
-    base = _exponent_scale(op)
+    unit = _region_unit(op)
 
     def scores(iterations: Box) -> Array:
         result = _contract(nest.read(at.query, iterations), nest.read(at.key, iterations), k1)
-        known = {op.regions[0].blocks[0].arguments[0]: result * nest.read(at.scale, iterations)}
-        result = nest.region_value(mlir.body(op)[-1].operands[0], known, iterations)
+        scale = nest.read(at.scale, iterations) * unit
+        known = {op.regions[0].blocks[0].arguments[0]: result * scale}
+        result = nest.region_value(mlir.body(op)[-1].operands[0], known, iterations) / unit
         if at.mask is None:
             return result
         mask = nest.read(at.mask, iterations)
@@ -152,14 +155,14 @@ def attention(op: mlir.Operation, values: Values) -> list[Tensor]:
     def compute(result: int, box: Box) -> Array:
         iterations = nest.iterations(at.output + result, box)
         logits = scores(iterations)
-        start = nest.read(at.output + 1, iterations) / base if online else np.finfo("f4").min
+        start = nest.read(at.output + 1, iterations) / _LOG2_E if online else np.finfo("f4").min
         peak = np.maximum(logits.max(k2, keepdims=True), start)
         weights, carried = np.exp(logits - peak), np.exp(start - peak)
         total = weights.sum(k2, keepdims=True)
         if result == 0:
             answer = _contract(weights, nest.read(at.value, iterations), k2)
         else:
-            answer = peak * base if result == 1 else total
+            answer = peak * _LOG2_E if result == 1 else total
         if not online:
             answer = np.where(total == 0, 0, answer / total)
         elif result != 1:
@@ -178,11 +181,15 @@ def attention(op: mlir.Operation, values: Values) -> list[Tensor]:
     return [tensor(result) for result in range(len(op.results))]
 
 
-def _exponent_scale(op: mlir.Operation) -> float:
-    """IREE exponentiates in base 2 unless told not to, and keeps its running maximum likewise."""
+def _region_unit(op: mlir.Operation) -> float:
+    """What the scores are multiplied by when the op's region sees them.
+
+    That is 1, unless the op states `use_exp2 = true`. IREE 3.13 and 3.14 multiply by log2(e)
+    whatever it states, so they get an ordinary soft cap wrong.
+    """
     config = mlir.attribute(op, "decomposition_config")
     use_exp2 = None if config is None else mlir.entries(config).get("use_exp2")
-    return math.log2(math.e) if use_exp2 is None or use_exp2.value else 1.0
+    return _LOG2_E if use_exp2 is not None and use_exp2.value else 1.0
 
 
 def _contract(left: Array, right: Array, over: Sequence[int]) -> Array:

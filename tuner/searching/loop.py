@@ -108,8 +108,10 @@ class SearchLoop:
         return True
 
     def _suggest(self, trial: optuna.Trial) -> dict[str, int | str]:
-        domains = self._space.domains.items()
-        return {knob: trial.suggest_categorical(knob, values) for knob, values in domains}  # type: ignore[misc]
+        point = dict(trial.relative_params)  # The sampler's, with the knobs of one family.
+        for knob in point:
+            trial.suggest_categorical(knob, self._space.domains[knob])
+        return point
 
     def _withdraw_unstarted(self) -> None:
         while self._running and self._running[-1].result.cancel():

@@ -10,7 +10,8 @@ from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial
 
 from tuner.kernel.config import Config
-from tuner.space.space import Point, Space
+from tuner.space.family import Point
+from tuner.space.space import Space
 
 _EXPLORING_TRIALS = 32
 _FRESH_SHARE = 0.25  # Of the later ones; the rest are neighbours of a leader.

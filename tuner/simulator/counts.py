@@ -23,6 +23,7 @@ class Unit(StrEnum):
     GLOBAL = "global"
     SHARED = "shared"
     BARRIER = "barrier"
+    MATRIX = "matrix"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Simulating one launch of a kernel."""
 
 import math
+import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,39 +19,63 @@ from tuner.verdict import unsupported
 
 # Enough lanes to hide Python's cost for each op, few enough that their values stay in cache.
 _LANES_AT_ONCE = 8192
+# A launch within either of these is run whole.
+_WHOLE_WORKGROUPS = 16
+_WHOLE_THREADS = 16384
+_SAMPLE_THREADS = 1024
+_SMALLEST_SAMPLE, _LARGEST_SAMPLE = 4, 16
 
 
 @dataclass(frozen=True)
 class Simulation:
+    workgroups: Sequence[int]  # Those that were run.
+    grid_size: int
     buffers: list[Array]  # The bytes of each binding afterwards.
-    writers: list[Array | None]  # For each byte of an output, 0 if nothing wrote it.
+    writers: list[Array | None]  # For each byte of an output, its workgroup plus 1, or 0.
     race: str | None
     counts: Counts | None
     bytes_touched: int  # Of global memory, each sector once. 0 unless counting.
+
+    @property
+    def is_sample(self) -> bool:
+        return len(self.workgroups) < self.grid_size
+
+
+def choose_workgroups(launch: Launch) -> Sequence[int]:
+    """All of a small launch. Of a large one the first, the last and a few others."""
+    total, threads = math.prod(launch.grid), math.prod(launch.block)
+    if total <= _WHOLE_WORKGROUPS or total * threads <= _WHOLE_THREADS:
+        return range(total)
+    size = min(max(_SAMPLE_THREADS // threads, _SMALLEST_SAMPLE), _LARGEST_SAMPLE)
+    return [0, *sorted(random.Random(total).sample(range(1, total - 1), size - 2)), total - 1]
 
 
 def simulate(
     program: Program, launch: Launch, probe: Probe, arch: str, *, counting: bool = False
 ) -> Simulation:
-    """Run every workgroup on the probe's inputs. A bad access raises `out_of_bounds`."""
-    threads = math.prod(launch.block)
+    """Run a launch on the probe's inputs. A bad access raises `out_of_bounds`."""
+    threads, grid_size = math.prod(launch.block), math.prod(launch.grid)
     if threads % launch.subgroup_size:
         raise unsupported(f"{threads} threads are not a whole number of subgroups")
     bindings = [
-        Region(
-            f"binding {number}", "global", len(data), data.copy() if writable else data, writable
-        )
-        for number, (data, writable) in enumerate(zip(probe.buffers, probe.writable, strict=True))
+        Region(f"binding {n}", "global", len(data), data.copy() if writable else data, writable)
+        for n, (data, writable) in enumerate(zip(probe.buffers, probe.writable, strict=True))
     ]
     for region in bindings if counting else ():
         region.touched = np.zeros(region.size // SECTOR_BYTES + 1, np.bool_)
-    workgroups, batch = range(math.prod(launch.grid)), max(1, _LANES_AT_ONCE // threads)
+    workgroups, batch = choose_workgroups(launch), max(1, _LANES_AT_ONCE // threads)
     race, counts = None, None
     for first in range(0, len(workgroups), batch):
         lanes = Lanes(launch, workgroups[first : first + batch])
         machine = Machine(program, lanes, arch, counting=counting and first == 0)
         machine.run(bindings, probe.constants)
         race, counts = race or machine.memory.race, counts or machine.counts()
-    sectors = sum(int(b.touched.sum()) for b in bindings if b.touched is not None)
+
+    # The workgroups outside a sample are taken to touch as much again, up to a binding's size.
+    touched = sum(
+        min(int(b.touched.sum()) * SECTOR_BYTES * grid_size // max(len(workgroups), 1), b.size)
+        for b in bindings
+        if b.touched is not None
+    )
     buffers, writers = [b.data for b in bindings], [b.writer for b in bindings]
-    return Simulation(buffers, writers, race, counts, sectors * SECTOR_BYTES)
+    return Simulation(workgroups, grid_size, buffers, writers, race, counts, touched)

@@ -7,20 +7,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.kernel.config import Config, OpConfig, same_distribution
+from tuner.kernel.config import Config, OpConfig
 from tuner.kernel.kernel import Loop, Role, Site
 from tuner.kernel.tunable import Tunable
 from tuner.space.bases import BasisKnobs, divisors, powers_of_two
-from tuner.space.space import Choice, Draw, Point, Space
+from tuner.space.family import Choice, DeadEnd, Draw, Family, Point, peak_at
 
 _VECTORS = (1, 2, 4, 8, 16)
-_LARGEST_DYNAMIC_TILE = 64
+_LARGEST_PAGE_TILE = 64
 _LARGEST_KEY_TILE = 1024
 _LARGEST_QUERY_TILE = 64
 # Elements of K or V that a thread holds in one step. The code is unrolled over them, so more than
 # this compiles for many seconds and spills.
-_MOST_ELEMENTS = 512
+_MOST_ELEMENTS = 256
 _USUAL_ELEMENTS = 128
+_MOST_STEPS = 256  # Of the key loop, where fewer will do. More are slow to run and to simulate.
 _DIFFERENT_LAYOUTS = 0.1  # How often PV spreads keys unlike QK, which costs a layout conversion.
 
 
@@ -53,13 +54,16 @@ class _Matmul:
         )
 
 
-class AttentionSpace(Space):
-    def __init__(self, tunable: Tunable, restrictions: Mapping[str, Sequence[Any]]) -> None:
+class AttentionLanes(Family):
+    name = "lanes"
+
+    def __init__(self, tunable: Tunable) -> None:
+        super().__init__(tunable)
         kernel, limits = tunable.kernel, tunable.target.limits
         self._loops = kernel.root.loops
         self._has_mask = kernel.has_mask
-        self._subgroup_size = tunable.default.subgroup_size
-        self._most_subgroups = limits.threads // self._subgroup_size
+        self._most_lanes = max(limits.subgroup_sizes)
+        self._most_subgroups = limits.threads // min(limits.subgroup_sizes)
 
         def innermost(role: Role, count: int = 1) -> list[Loop]:
             return [loop for loop in self._loops if loop.role is role and loop.extent != 1][-count:]
@@ -72,13 +76,15 @@ class AttentionSpace(Space):
         ]
         self._tiles = {loop: self._tile_choices(loop) for loop in self._loops if loop in spread}
         self._qk, self._pv = (self._matmul(site) for site in kernel.sites[1:3])
-        super().__init__(tunable, restrictions)
 
     def _tile_choices(self, loop: Loop) -> tuple[int, ...]:
         if loop.role is Role.K1:
             return (0,)  # IREE cannot tile it.
         if loop.extent is None:
-            return powers_of_two(_LARGEST_DYNAMIC_TILE if self._has_mask else 1)
+            if not (self._has_mask and loop.role.reduces):
+                return (1,)
+            counts_pages = sum(other.role is Role.K2 for other in self._loops) > 1
+            return powers_of_two(_LARGEST_PAGE_TILE if counts_pages else _LARGEST_KEY_TILE)
         if loop.role is not Role.K2:
             return divisors(
                 loop.extent, _LARGEST_QUERY_TILE if loop.role is Role.M else loop.extent
@@ -104,7 +110,7 @@ class AttentionSpace(Space):
             head=next((loop for loop in own if loop.role in (Role.K1, Role.N)), None),
             # Subgroups along the loop that this matmul lacks repeat its work.
             subgroups=knobs("subgroup_basis", list(self._tiles), self._most_subgroups),
-            lanes=knobs("lane_basis", own, self._subgroup_size),
+            lanes=knobs("lane_basis", own, self._most_lanes),
         )
 
     def _tile_knob(self, loop: Loop) -> str:
@@ -113,19 +119,20 @@ class AttentionSpace(Space):
     def _tiled(self) -> list[Loop]:
         return [loop for loop in self._tiles if loop.role is not Role.K1]
 
-    def _domains(self) -> dict[str, tuple[Choice, ...]]:
-        sizes = tuple(n * self._subgroup_size for n in powers_of_two(self._most_subgroups))
-        domains: dict[str, tuple[Choice, ...]] = {"workgroup_size": sizes}
-        domains |= {self._tile_knob(loop): self._tiles[loop] for loop in self._tiled()}
+    def domains(self) -> dict[str, tuple[Choice, ...]]:
+        domains: dict[str, tuple[Choice, ...]] = {
+            self._tile_knob(loop): self._tiles[loop] for loop in self._tiled()
+        }
         for matmul in (self._qk, self._pv):
             domains |= matmul.subgroups.domains() | matmul.lanes.domains()
             if matmul.head:
                 domains[matmul.vector_knob()] = _VECTORS
         return domains
 
-    def _decide(self, draw: Draw) -> None:
+    def decide(self, draw: Draw) -> None:
         qk, pv = self._qk, self._pv
         alike = not draw.chance(_DIFFERENT_LAYOUTS)
+        draw.decide([{"subgroup_size": size} for size in draw.knobs["subgroup_size"]])
         self._decide_subgroups(draw, alike)
         self._decide_lanes(draw, qk, like=None)
         self._decide_lanes(draw, pv, like=qk if alike else None)
@@ -145,7 +152,7 @@ class AttentionSpace(Space):
                     {knob: n} for n in _VECTORS if self._fits(head, threads * n)
                 ]
                 # Eight 16-bit elements are the widest load.
-                draw.decide(vectors, lambda option: _peak_at(8, *option.values()))
+                draw.decide(vectors, lambda option: peak_at(8, *option.values()))
         self._decide_tiles(draw)
 
     def _shared(self) -> list[Loop]:
@@ -159,7 +166,7 @@ class AttentionSpace(Space):
     def _decide_subgroups(self, draw: Draw, alike: bool) -> None:
         qk, pv = self._qk.subgroups, self._pv.subgroups
         options = [
-            split | {"workgroup_size": qk.size(split) * self._subgroup_size}
+            split | {"workgroup_size": qk.size(split) * draw.point["subgroup_size"]}
             for split in qk.splits(self._most_subgroups)
         ]
         per_size = Counter(option["workgroup_size"] for option in options)
@@ -183,7 +190,7 @@ class AttentionSpace(Space):
         lanes = matmul.lanes
         options = [
             split
-            for split in draw.allowed(list(lanes.splits(self._subgroup_size)))
+            for split in draw.allowed(list(lanes.splits(draw.point["subgroup_size"])))
             if all(self._fits(loop, matmul.span(draw.point | split, loop)) for loop in lanes.counts)
         ]
         matching = [
@@ -221,49 +228,44 @@ class AttentionSpace(Space):
             return (0.02 if too_wide else 1) * min(1, _USUAL_ELEMENTS / elements(option)) ** 2
 
         # A workload may pin knobs so that every choice is large. The smallest is then allowed.
-        pinned = self.knobs != self.domains
+        pinned = any(draw.knobs[knob] != values for knob, values in self.domains().items())
         most = max(_MOST_ELEMENTS, min(map(elements, options), default=0) if pinned else 0)
-        draw.decide([option for option in options if elements(option) <= most], weight)
+        options = [option for option in options if elements(option) <= most]
+
+        def steps(option: Point) -> float:
+            keys = [loop for loop in tiled if loop.role is Role.K2 and loop.extent]
+            return math.prod(
+                (k.extent or 1) / (self._tile(option, k) or k.extent or 1) for k in keys
+            )
+
+        longest = max(_MOST_STEPS, min(map(steps, options), default=0))
+        draw.decide([option for option in options if steps(option) <= longest], weight)
 
     def _tile(self, point: Point, loop: Loop) -> int:
         """A loop without a knob advances by one, except for the head loops, which stay whole."""
         return int(point.get(self._tile_knob(loop), 0 if loop.role in (Role.K1, Role.N) else 1))
 
-    def config(self, point: Point) -> Config:
+    def ops(self, point: Point) -> dict[str, OpConfig]:
         tiles = [(loop.role.reduces, self._tile(point, loop)) for loop in self._loops]
         attention = OpConfig(
             workgroup=tuple(0 if reduces else tile for reduces, tile in tiles),
             partial_reduction=tuple(tile if reduces else 0 for reduces, tile in tiles),
         )
-        return Config(
-            workgroup_size=(int(point["workgroup_size"]), 1, 1),
-            subgroup_size=self._subgroup_size,
-            ops={
-                "attention": attention,
-                "qk": self._qk.op_config(point),
-                "pv": self._pv.op_config(point),
-            },
-            options=self.tunable.default.options,
-        )
+        qk, pv = self._qk.op_config(point), self._pv.op_config(point)
+        return {"attention": attention, "qk": qk, "pv": pv}
 
-    def locate(self, config: Config) -> Point | None:
-        point: Point = {"workgroup_size": config.threads}
-        attention = config.ops["attention"]
+    def locate(self, config: Config) -> Point:
+        point: Point = {}
+        attention = config.of(self.tunable.kernel.root)
         for loop in self._tiled():
             tiles = attention.partial_reduction if loop.role.reduces else attention.workgroup
             tile = tiles[self._loops.index(loop)] if tiles else 0
             point[self._tile_knob(loop)] = tile if loop.role.reduces else tile or loop.extent or 0
         for matmul in (self._qk, self._pv):
-            op = config.ops[matmul.site.name]
+            op = config.of(matmul.site)
             if not (op.subgroup_basis and op.lane_basis and op.thread):
-                return None
+                raise DeadEnd
             point |= matmul.subgroups.locate(op.subgroup_basis) | matmul.lanes.locate(op.lane_basis)
             if matmul.head:
                 point[matmul.vector_knob()] = op.thread[matmul.site.loops.index(matmul.head)]
-        if any(value not in self.domains[knob] for knob, value in point.items()):
-            return None
-        return point if same_distribution(self.config(point), config, self.tunable.kernel) else None
-
-
-def _peak_at(best: int, value: int) -> float:
-    return min(value / best, best / value) ** 1.5
+        return point

@@ -8,7 +8,7 @@ from typing import Any
 
 from tuner.kernel.config import Basis
 from tuner.kernel.kernel import Loop
-from tuner.space.space import Choice, Point
+from tuner.space.family import Choice, Point
 
 
 def powers_of_two(most: int) -> tuple[int, ...]:

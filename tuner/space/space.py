@@ -1,102 +1,82 @@
-"""What every space offers, and how a point is drawn from one."""
+"""All the families of configs that apply to a kernel, within a workload's restrictions."""
 
-import math
+import contextlib
 import random
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tuner.errors import TunerError, unknown_name
 from tuner.gates.padding import check_paddable
 from tuner.gates.rules import check_rules
-from tuner.kernel.config import Config
+from tuner.kernel.config import Config, same_distribution
 from tuner.kernel.tunable import Tunable
+from tuner.space.attention import AttentionLanes
+from tuner.space.family import Choice, DeadEnd, Draw, Family, Point
+from tuner.space.matrix import AttentionMatrices
+from tuner.space.reduction import ReductionLanes
 from tuner.verdict import Rejection
 
-Choice = int | str
-Point = dict[str, Choice]
 
-_MUTATION_RATE = 0.2  # For each decision of a draw.
+class Space:
+    """`domains` has every value of every knob, and `knobs` those that the workload allows.
 
-
-class DeadEnd(Exception):
-    """The decisions made so far leave no option for the next."""
-
-
-class Draw:
-    """A point in the making. Each decision sees only the options that fit the earlier ones, which
-    finds legal configs without listing the space, and repairs a parent around a change."""
-
-    def __init__(
-        self, knobs: Mapping[str, Sequence[Choice]], rng: random.Random, parent: Point | None
-    ) -> None:
-        self.point: dict[str, Any] = {}
-        self.parent = parent
-        self._knobs = knobs
-        self._rng = rng
-
-    def allowed(self, options: Sequence[Point]) -> list[Point]:
-        return [o for o in options if all(value in self._knobs[knob] for knob, value in o.items())]
-
-    def chance(self, probability: float) -> bool:
-        return self._rng.random() < probability
-
-    def decide(
-        self, options: Sequence[Point], weight: Callable[[Any], float] = lambda option: 1.0
-    ) -> None:
-        """Set some knobs to one of `options`. `weight` says how promising each is."""
-        options = self.allowed(options)
-        if not options:
-            raise DeadEnd
-        weights = [weight(option) for option in options]
-        if self.parent is not None:
-            distances = [_distance(option, self.parent) for option in options]
-            if self.chance(_MUTATION_RATE):
-                closeness = [0.5**d if d else 1e-9 for d in distances]
-            else:
-                closeness = [0.02**d if d or 0 not in distances else 1e9 for d in distances]
-            weights = [w * c + 1e-300 for w, c in zip(weights, closeness, strict=True)]
-        self.point |= self._rng.choices(options, weights)[0]
-
-
-def _distance(option: Point, parent: Point) -> float:
-    def between(a: Choice, b: Choice) -> float:
-        if isinstance(a, int) and isinstance(b, int) and a and b:
-            return abs(math.log2(a / b))
-        return float(a != b)
-
-    return sum(between(value, parent[knob]) for knob, value in option.items())
-
-
-class Space(ABC):
-    """`domains` has every value of every knob, and `knobs` those that the workload allows."""
+    A point has the knobs of one family, and `family`, `subgroup_size` and `workgroup_size`.
+    """
 
     def __init__(self, tunable: Tunable, restrictions: Mapping[str, Sequence[Any]]) -> None:
         self.tunable = tunable
-        self.domains = self._domains()
+        families: list[Family] = [ReductionLanes(tunable)]
+        if tunable.kernel.is_attention:
+            matrices = AttentionMatrices(tunable)
+            families = [AttentionLanes(tunable), *[matrices] * matrices.applies]
+        self._families = {family.name: family for family in families}
+
+        limits = tunable.target.limits
+        smallest = min(limits.subgroup_sizes)
+        self.domains: dict[str, tuple[Choice, ...]] = {
+            "family": tuple(self._families),
+            "subgroup_size": limits.subgroup_sizes,
+            "workgroup_size": tuple(range(smallest, limits.threads + 1, smallest)),
+        }
+        for family in families:
+            self.domains |= family.domains()
         self.knobs = dict(self.domains)
         for name, values in restrictions.items():
             self._restrict(name, values)
 
-    @abstractmethod
-    def _domains(self) -> dict[str, tuple[Choice, ...]]: ...
+    def config(self, point: Point) -> Config:
+        default = self.tunable.default
+        return Config(
+            workgroup_size=(int(point["workgroup_size"]), 1, 1),
+            subgroup_size=int(point["subgroup_size"]),
+            ops=self._families[str(point["family"])].ops(point),
+            options=default.options,
+            decomposition=default.decomposition,
+        )
 
-    @abstractmethod
-    def _decide(self, draw: Draw) -> None:
-        """Set every knob."""
-
-    @abstractmethod
-    def config(self, point: Point) -> Config: ...
-
-    @abstractmethod
     def locate(self, config: Config) -> Point | None:
         """The point that distributes the work as `config` does, if there is one."""
+        sizes: Point = {"subgroup_size": config.subgroup_size, "workgroup_size": config.threads}
+        for name, family in self._families.items():
+            with contextlib.suppress(DeadEnd):
+                point = {"family": name} | sizes | family.locate(config)
+                is_ours = all(value in self.domains[knob] for knob, value in point.items())
+                if is_ours and same_distribution(self.config(point), config, self.tunable.kernel):
+                    return point
+        return None
 
     def draw(self, rng: random.Random, parent: Point | None = None) -> Point | None:
         """A random legal point, near `parent` if one is given. None if this attempt found none."""
+        names = self.knobs["family"]
+        weights = [self._families[str(name)].weight for name in names]
+        if parent is None or parent["family"] not in names:
+            parent, name = None, rng.choices(names, weights)[0]
+        else:
+            name = parent["family"]
         draw = Draw(self.knobs, rng, parent)
+        draw.point["family"] = name
         try:
-            self._decide(draw)
+            self._families[str(name)].decide(draw)
             config = self.config(draw.point)
             check_rules(self.tunable.kernel, config, self.tunable.target)
             check_paddable(self.tunable.kernel, config)
@@ -116,5 +96,11 @@ class Space(ABC):
                     allowed = ", ".join(map(repr, self.domains[knob]))
                     raise TunerError(f"{knob} cannot be {value!r}; choose from: {allowed}")
             self.knobs[knob] = tuple(value for value in self.knobs[knob] if value in values)
-            if not self.knobs[knob]:
-                raise TunerError(f"the workload leaves no value for {knob}")
+            # A family that lacks the knob could not obey.
+            owners = [f.name for f in self._families.values() if knob in f.domains()]
+            self.knobs["family"] = tuple(
+                f for f in self.knobs["family"] if f in owners or not owners
+            )
+            for emptied in (knob, "family"):
+                if not self.knobs[emptied]:
+                    raise TunerError(f"the workload leaves no value for {emptied}")

@@ -9,6 +9,7 @@ from pathlib import Path
 from tuner.errors import TunerError
 
 DATABASE = "study.db"
+OTHER_DISPATCHES = "dispatches"  # Holds a study for each dispatch of a program after the first.
 
 
 @contextlib.contextmanager

@@ -26,6 +26,8 @@ def results_of(study: Study, clock: Clock | None) -> Results:
     order = ranked(trials)
     return Results(
         workload=subject.workload,
+        kernel=subject.kernel,
+        skipped=subject.skipped,
         parameters=subject.parameters,
         dynamic=subject.dynamic,
         loops={s.name: tuple(loop.name for loop in s.loops) for s in study.tunable.kernel.sites},

@@ -4,6 +4,7 @@ from pydantic import BaseModel, ConfigDict
 
 from tuner.device.executable import Launch
 from tuner.kernel.config import Config
+from tuner.kernel.kernel import Supplied
 from tuner.verdict import Verdict
 
 FORMAT = 1
@@ -12,30 +13,38 @@ FORMAT = 1
 class Subject(BaseModel):
     """What a study is about. Its trials mean nothing for another subject."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 
     workload: str
+    kernel: str
     parameters: dict[str, bool | int | float | str]
     target: str
     toolchain: str
     dynamic: int
     # The kernel itself, so that later commands do not need the workload's files.
-    source: str
     body: str
+    default: Config
     loop_names: tuple[str, ...]
+    supplied: Supplied
+    program_file: str | None  # Its copy in the study's folder.
+    program_digest: str | None
+    skipped: dict[str, str]
 
     def difference(self, other: "Subject") -> str | None:
         """How this subject differs from `other`, as in "target sm_80, not gfx942"."""
         ours, theirs = (
             {"workload": s.workload, "target": s.target, "toolchain": s.toolchain}
             | s.parameters
-            | {"dynamic extent": s.dynamic}
+            | {"dynamic extent": s.dynamic, "kernel": s.kernel}
             for s in (self, other)
         )
         for key, value in ours.items():
             if theirs.get(key) != value:
                 return f"{key} {value}, not {theirs.get(key)}"
-        return None if self.source == other.source else "another version of this kernel"
+        if self.supplied != other.supplied:
+            return "other --input values"
+        same = (self.body, self.program_digest) == (other.body, other.program_digest)
+        return None if same else "another version of this program"
 
 
 class Record(BaseModel):

@@ -2,10 +2,12 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
+from tuner.device.statistics import Median
 from tuner.device.timer import Cache, Card
 from tuner.kernel.config import Config
+from tuner.program.spec import SpecEntry
 from tuner.verdict import Verdict
 
 
@@ -42,9 +44,18 @@ class Measurement(_Frozen):
     disagreements: tuple[int, ...]  # Trials that the simulator passed and the device did not.
 
 
+class Spec(_Frozen):
+    status: Literal["proved", "not_needed", "none"]
+    note: str
+    trial: int | None = None
+    failures: dict[int, str] = {}  # Better trials that fail in the whole program.
+    entry: SpecEntry | None = None
+
+
 class Results(_Frozen):
     format: Literal[1] = 1
     workload: str
+    kernel: str
     parameters: dict[str, bool | int | float | str]
     dynamic: int
     loops: dict[str, tuple[str, ...]]  # For each op of a config, what its entries stand for.
@@ -57,6 +68,18 @@ class Results(_Frozen):
     baseline: Trial
     best: Trial | None
     trials: tuple[Trial, ...]
+    spec: Spec | None = None
+    skipped: dict[str, str] = {}  # Dispatches of the program, each with the reason.
+    # The program's further dispatches, as `search` returns them. Each has its own file.
+    others: tuple["Results", ...] = Field(default=(), exclude=True)
+
+    def beats_baseline(self, trial: Trial) -> bool:
+        if trial.time_us is None or self.baseline.time_us is None:
+            return trial.time_us is not None
+        if not (trial.samples and self.baseline.samples):
+            return trial.time_us < self.baseline.time_us
+        theirs = Median(self.baseline.time_us, *self.baseline.samples.interval_us)
+        return Median(trial.time_us, *trial.samples.interval_us).beats(theirs)
 
     def ranked(self) -> list[Trial]:
         return ranked(self.trials)

@@ -6,6 +6,8 @@ that candidates were timed on has a study of its own, so unlike times never meet
 
 import contextlib
 import gzip
+import hashlib
+import json
 import sqlite3
 import uuid
 import zlib
@@ -25,6 +27,7 @@ from tuner.device.timings import Clock, Timing
 from tuner.errors import TunerError
 from tuner.files import read_bytes, write_atomically
 from tuner.kernel.tunable import Tunable, make_tunable
+from tuner.program.dispatches import Program
 from tuner.study.folder import DATABASE, claimed
 from tuner.study.records import FORMAT, Record, Subject
 from tuner.toolchain import tools
@@ -62,7 +65,7 @@ class Study:
         if header["format"] != FORMAT:
             raise TunerError(f"{folder} has format {header['format']}; this version reads {FORMAT}")
         self.id: str = header["id"]
-        self.subject = Subject.model_validate(header["subject"])
+        self.subject = Subject.model_validate_json(json.dumps(header["subject"]))
         self.records: list[Record] = []  # A record's id is its position.
         self.points: dict[int, dict[str, Any]] = {}
         self.measurements: dict[str, Measurements] = {}  # The last one written comes last.
@@ -105,7 +108,20 @@ class Study:
         if subject.toolchain != tools.describe():
             raise TunerError(f"{self.folder} needs {subject.toolchain}, not {tools.version()}")
         target = load_target(subject.target)
-        return make_tunable(subject.source, subject.body, target, subject.loop_names)
+        return make_tunable(
+            subject.body, subject.default, target, subject.loop_names, subject.supplied
+        )
+
+    def program(self) -> Program | None:
+        if self.subject.program_file is None:
+            return None
+        path = self.folder / self.subject.program_file
+        content = read_bytes(path)
+        if hashlib.sha256(content).hexdigest() != self.subject.program_digest:
+            raise TunerError(
+                f"{path} is not the program that was tuned; search again to restore it"
+            )
+        return Program(str(path), content)
 
     def tell(self, trial: optuna.Trial, record: Record, executable: Executable | None) -> None:
         """Finish a trial that `candidates.ask` gave."""

@@ -11,7 +11,14 @@ _SCHEDULERS = 4  # In a compute unit, each issuing for one subgroup at a time.
 _L1_BYTES_PER_CYCLE = 64
 
 # Cycles that an instruction of 32 lanes holds its scheduler, and cycles until its result is ready.
-_ISSUE = {Unit.ALU: 1, Unit.SPECIAL: 4, Unit.SHUFFLE: 4, Unit.GLOBAL: 4, Unit.SHARED: 4}
+_ISSUE = {
+    Unit.ALU: 1,
+    Unit.SPECIAL: 4,
+    Unit.SHUFFLE: 4,
+    Unit.GLOBAL: 4,
+    Unit.SHARED: 4,
+    Unit.MATRIX: 8,
+}
 _LATENCY = {
     Unit.ALU: 4,
     Unit.SPECIAL: 20,
@@ -19,6 +26,7 @@ _LATENCY = {
     Unit.GLOBAL: 600,
     Unit.SHARED: 30,
     Unit.BARRIER: 40,
+    Unit.MATRIX: 30,
 }
 
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from tuner.device.executable import Executable
 from tuner.device.timer import Arena
 from tuner.errors import TunerError
-from tuner.gates.simulation import probe_for
+from tuner.gates.simulation import timed_evaluation
 from tuner.kernel.kernel import Kernel
-from tuner.kernel.read import dispatch_function
+from tuner.kernel.tunable import unconfigured
 from tuner.resources import render
-from tuner.toolchain import mlir, tools
+from tuner.toolchain import tools
 from tuner.toolchain.target import CUDA, Target, executable_target
 
 _TEMPLATE = "executables/launcher.mlir.j2"
@@ -24,7 +24,7 @@ def with_module(executable: Executable, kernel: Kernel, target: Target, extent: 
         _TEMPLATE,
         kernel=kernel,
         target=target.attribute,
-        arena=Arena(probe_for(kernel, extent)),
+        arena=Arena(timed_evaluation(kernel, extent).inputs),
         code=executable.code,
         launch=executable.launch,
         # An HSACO declares its own shared memory.
@@ -38,14 +38,13 @@ def cpu_module(kernel: Kernel, extent: int) -> bytes:
 
     No GPU config applies to it, so it stands in for every candidate alike.
     """
-    module = mlir.parse(kernel.source)
     source = render(
         _TEMPLATE,
         kernel=kernel,
         target=executable_target("local", *_CPU_FLAGS),
-        arena=Arena(probe_for(kernel, extent), "cpu"),
+        arena=Arena(timed_evaluation(kernel, extent).inputs, "cpu"),
         code=b"",
-        function=mlir.text_of(dispatch_function(module)),
+        function=unconfigured(kernel.source),
     )
     return _compile(source, "--iree-hal-target-device=local", *_CPU_FLAGS)
 

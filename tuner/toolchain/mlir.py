@@ -29,7 +29,7 @@ def context() -> Any:
     return shared
 
 
-def parse(source: str, origin: str = "<kernel>") -> Module:
+def parse(source: str | bytes, origin: str = "<kernel>") -> Module:
     """Parse and verify `source`. `origin` is the file name that an error gives."""
     try:
         return ir.Module.parse(source, context())

@@ -64,6 +64,7 @@ class Limits:
     workgroup_size: tuple[int, ...]
     grid: tuple[int, ...]
     shared_bytes: int
+    matrix_intrinsics: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -158,4 +159,5 @@ def _limits(attribute: str) -> Limits:
         workgroup_size=tuple(info.max_workgroup_sizes),
         grid=tuple(int(count) for count in grid.split(",")),
         shared_bytes=info.max_workgroup_memory_bytes,
+        matrix_intrinsics=tuple(intrinsic.name for intrinsic in info.mma_intrinsics),
     )

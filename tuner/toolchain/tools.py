@@ -46,8 +46,9 @@ def _binary(tool: str) -> Path:
 class ToolFailure(Exception):
     """A compiler ended with an error or a signal. The message is its first error, on one line."""
 
-    def __init__(self, message: str, crashed: bool) -> None:
-        super().__init__(message, crashed)
+    def __init__(self, message: str, crashed: bool, line: str = "") -> None:
+        super().__init__(message, crashed, line)
+        self.line = line  # Such as ":12", if the error has a place in the input.
         self.message = message
         self.crashed = crashed
 
@@ -84,4 +85,6 @@ def _failure(status: int, log: str) -> ToolFailure:
     if status < 0:
         cause = signal.strsignal(-status) or f"signal {-status}"
         return ToolFailure(f"{cause}, after: {message}" if message else cause, crashed=True)
-    return ToolFailure(message or log.strip().partition("\n")[0] or f"exit {status}", crashed=False)
+    place = re.search(r"^<stdin>(:[1-9]\d*):\d+: error", log, re.MULTILINE)
+    message = message or log.strip().partition("\n")[0] or f"exit {status}"
+    return ToolFailure(message, crashed=False, line=place[1] if place else "")

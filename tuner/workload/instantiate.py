@@ -1,12 +1,13 @@
-"""Rendering a workload's template into a kernel that can be tuned."""
+"""Rendering a workload's template into a kernel that can be tuned, and into a whole program."""
 
 from jinja2 import TemplateError, TemplateNotFound, TemplateSyntaxError
 
 from tuner.errors import TunerError
-from tuner.kernel.tunable import Tunable, make_tunable
+from tuner.kernel.tunable import Tunable, default_config, make_tunable
 from tuner.resources import environment
-from tuner.toolchain import mlir
+from tuner.toolchain import mlir, tools
 from tuner.toolchain.target import Target
+from tuner.verdict import Rejection
 from tuner.workload.shapes import Loops, rounded
 from tuner.workload.workload import Workload
 
@@ -15,14 +16,25 @@ LARGEST_DYNAMIC_EXTENT = 65536
 
 
 def instantiate(workload: Workload, target: Target) -> Tunable:
-    source, loop_names = _render(workload, configured=False)
-    body, _ = _render(workload, configured=True)
+    source, loop_names = _render(workload, "dispatch")
     mlir.parse(source, origin=f"the output of {workload.template}")
-    return make_tunable(source, body, target, loop_names)
+    try:
+        default = default_config(source, target)
+    except (Rejection, tools.ToolFailure) as error:
+        cause = error.reason if isinstance(error, Rejection) else error
+        raise TunerError(f"IREE has no config for this kernel: {cause}") from None
+    body, _ = _render(workload, "dispatch", configured=True)
+    return make_tunable(body, default, target, loop_names)
 
 
-def _render(workload: Workload, *, configured: bool) -> tuple[str, list[str]]:
+def as_program(workload: Workload) -> str:
+    """The same computation as a function of tensors, as a model would have it."""
+    return _render(workload, "program")[0]
+
+
+def _render(workload: Workload, frame: str, *, configured: bool = False) -> tuple[str, list[str]]:
     variables = workload.parameters | {
+        "frame": f"kernels/{frame}.mlir.j2",
         "configured": configured,
         "largest_dynamic_extent": LARGEST_DYNAMIC_EXTENT,
         "Loops": Loops,

@@ -1,0 +1,1 @@
+"""Whole programs: the dispatches that IREE forms from them, and the spec that configures those."""
