@@ -17,7 +17,12 @@ from tuner.kernel.read import read_dispatch
 from tuner.searching import loop
 from tuner.study.study import open_study
 
-SEARCH = ["search", "--target=h100", *SMALL_FLAGS]
+SEARCH = ["search", "safe.toml", "--target=h100", *SMALL_FLAGS]
+# One subgroup and no padding: a region in which IREE gets nearly every config right.
+SAFE = """extends = "paged-attention"
+space.workgroup_size = 32
+space.partial_reduction.page = 1
+"""
 HOST_PACKAGES = ["numpy", "ml_dtypes", "iree-base-runtime"]
 
 
@@ -41,6 +46,7 @@ def host(tmp_path_factory):
 @pytest.fixture(scope="module")
 def measured(tmp_path_factory, host):
     folder = tmp_path_factory.mktemp("trip")
+    (folder / "safe.toml").write_text(SAFE)
     searched = cli(*SEARCH, "--trials=8", "--timer=estimate", "--out=study", cwd=folder)
     assert "IREE has no sm_90, so this compiles for sm_89" in searched.stderr
     assert cli("bundle", "study", "-o", "bundle.zip", "--top=4", cwd=folder).returncode == 0
@@ -148,7 +154,7 @@ def test_a_later_search_builds_on_the_measured_leaders(trip, monkeypatch):
     )
     results = load(trip / "study" / "results.json")
     options = {"settings": results["parameters"], "dynamic": 5, "jobs": 1, "out": trip / "study"}
-    later = tuner.search(target="h100", trials=10, **options)
+    later = tuner.search(trip / "safe.toml", target="h100", trials=10, **options)
     with open_study(trip / "study") as study:
         assert leaders[-1][0] == study.points[trials[3]]
     assert (later.ranking, later.best.id, len(later.trials)) == ("measured", trials[3], 10)
