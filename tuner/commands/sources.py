@@ -13,6 +13,7 @@ from tuner.kernel.read import read_dispatch
 from tuner.kernel.tunable import Tunable, aliased, make_tunable
 from tuner.program.arguments import parse_argument
 from tuner.program.dispatches import Dispatch, Program, dispatches_of
+from tuner.toolchain import tools
 from tuner.toolchain.target import Target
 from tuner.verdict import Rejection
 from tuner.workload.instantiate import as_program, instantiate
@@ -49,11 +50,12 @@ def load_source(
     if inputs or dispatch:
         raise TunerError("--input and --dispatch are for an .mlir file, not for a workload")
     workload = load_workload(name, settings)
+    program = tools.in_installed_syntax(as_program(workload))
     return Source(
         name=workload.name,
         extent=dynamic or workload.dynamic or DEFAULT_DYNAMIC,
         tunables=[instantiate(workload, target)],
-        program=Program(f"the program of {workload.name}", as_program(workload).encode()),
+        program=Program(f"the program of {workload.name}", program.encode()),
         parameters=workload.parameters,
         restrictions=workload.space,
     )

@@ -36,7 +36,8 @@ class Tunable:
 def _render(body: str, config: Config, target: Target) -> str:
     for site in set(_SITE_ALIAS.findall(body)) - config.ops.keys():
         body = body.replace(f" attrs = {{lowering_config = #{site}_config}}", "")
-    return render("tests/case.mlir.j2", config=config, target=target, body=body)
+    case = render("tests/case.mlir.j2", config=config, target=target, body=body)
+    return tools.in_installed_syntax(case)
 
 
 def make_tunable(

@@ -25,7 +25,10 @@ class Program:
     def read(cls, path: Path) -> "Program":
         content = read_bytes(path)
         is_bytecode = content.startswith(_BYTECODE_MAGIC)
-        return cls(str(path), content if is_bytecode else read_text(path).encode())
+        return cls(
+            str(path),
+            content if is_bytecode else tools.in_installed_syntax(read_text(path)).encode(),
+        )
 
     @property
     def is_bytecode(self) -> bool:

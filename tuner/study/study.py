@@ -106,7 +106,7 @@ class Study:
     def tunable(self) -> Tunable:
         subject = self.subject
         if subject.toolchain != tools.describe():
-            raise TunerError(f"{self.folder} needs {subject.toolchain}, not {tools.version()}")
+            raise TunerError(f"{self.folder} needs {subject.toolchain}, not {tools.describe()}")
         target = load_target(subject.target)
         return make_tunable(
             subject.body, subject.default, target, subject.loop_names, subject.supplied

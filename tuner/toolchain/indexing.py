@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from iree.compiler import ir
+from iree.compiler.dialects import linalg
 
 from tuner.toolchain import mlir
 from tuner.verdict import unsupported
@@ -32,9 +33,11 @@ class AttentionOperands:
 
 
 def indexing_maps(op: mlir.Operation) -> list[AffineMap]:
-    if "indexing_maps" not in op.attributes:
+    is_linalg = op.name.startswith("linalg.")  # A named op implies its maps.
+    maps = linalg.get_indexing_maps(op) if is_linalg else mlir.attribute(op, "indexing_maps")
+    if maps is None:
         raise unsupported(f"{op.name} is not implemented")
-    return [attr.value for attr in op.attributes["indexing_maps"]]
+    return [attr.value for attr in maps]
 
 
 def loops_of(affine_map: AffineMap) -> list[int | None]:

@@ -10,6 +10,7 @@ from iree.compiler import ir
 
 from tuner.arrays import Array, dtype_named, is_float
 from tuner.errors import TunerError
+from tuner.toolchain.syntax import PROBE, respelled, takes_properties
 from tuner.verdict import unsupported
 
 # The bindings' classes, named for annotations.
@@ -29,8 +30,20 @@ def context() -> Any:
     return shared
 
 
+@cache
+def _takes_properties() -> bool:
+    """The bindings may be of another release than the tools, if those are the user's own."""
+    try:
+        ir.Module.parse(PROBE, context())
+    except ir.MLIRError as error:
+        return takes_properties(str(error.error_diagnostics[0].location))
+    return True
+
+
 def parse(source: str | bytes, origin: str = "<kernel>") -> Module:
     """Parse and verify `source`. `origin` is the file name that an error gives."""
+    if isinstance(source, str):
+        source = respelled(source, properties=_takes_properties())
     try:
         return ir.Module.parse(source, context())
     except ir.MLIRError as error:

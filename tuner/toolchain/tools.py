@@ -3,44 +3,28 @@
 import re
 import signal
 import subprocess
+from collections.abc import Sequence
 from functools import cache
-from importlib import metadata
-from pathlib import Path
 
-from tuner.errors import TunerError
+from tuner.toolchain.installation import installation
+from tuner.toolchain.syntax import PROBE, respelled, takes_properties
 from tuner.verdict import Rejection, Verdict
 
-SUPPORTED_RELEASES = ("3.13", "3.14")
-_PACKAGE = "iree-base-compiler"
 _LONGEST_MESSAGE = 240
 
 
-@cache
-def version() -> str:
-    """The installed compiler's version, if this tool supports it."""
-    try:
-        installed = metadata.version(_PACKAGE)
-    except metadata.PackageNotFoundError:
-        raise TunerError(f"the IREE compiler is missing: pip install {_PACKAGE}") from None
-    if ".".join(installed.split(".")[:2]) not in SUPPORTED_RELEASES:
-        raise TunerError(
-            f"{_PACKAGE} {installed} is not supported; install {' or '.join(SUPPORTED_RELEASES)}"
-        )
-    return installed
-
-
 def describe() -> str:
-    return f"{_PACKAGE} {version()}"
+    return installation().name
 
 
 @cache
-def _binary(tool: str) -> Path:
-    # The wheel's commands are Python wrappers that take longer to start than these take to run.
-    version()
-    path = Path(str(metadata.distribution(_PACKAGE).locate_file("iree/compiler/_mlir_libs")))
-    if not (path / tool).is_file():
-        raise TunerError(f"{tool} is missing from {path}: reinstall {_PACKAGE}")
-    return path / tool
+def _takes_properties() -> bool:
+    return takes_properties(_execute("iree-opt", PROBE.encode(), ()).stderr.decode())
+
+
+def in_installed_syntax(text: str) -> str:
+    """`text`, written for any supported release, as the installed compiler parses it."""
+    return respelled(text, properties=_takes_properties()) if "attention" in text else text
 
 
 class ToolFailure(Exception):
@@ -63,15 +47,17 @@ class ToolFailure(Exception):
 
 def run(tool: str, source: str | bytes, *flags: str) -> bytes:
     """Feed `source` to an IREE tool and return its output. Time limits are the worker's job."""
-    process = subprocess.run(
-        [_binary(tool), "-", "--mlir-disable-threading", "--mlir-print-op-on-diagnostic=0", *flags],
-        input=source.encode() if isinstance(source, str) else source,
-        capture_output=True,
-        check=False,
-    )
+    text = in_installed_syntax(source).encode() if isinstance(source, str) else source
+    process = _execute(tool, text, flags)
     if process.returncode != 0:
         raise _failure(process.returncode, process.stderr.decode(errors="replace"))
     return process.stdout
+
+
+def _execute(tool: str, source: bytes, flags: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
+    common = ("-", "--mlir-disable-threading", "--mlir-print-op-on-diagnostic=0")
+    command = [str(installation().folder / tool), *common, *flags]
+    return subprocess.run(command, input=source, capture_output=True, check=False)
 
 
 def _failure(status: int, log: str) -> ToolFailure:
