@@ -22,7 +22,7 @@ def sign_extend(values: Array, dtype: DType) -> Array:
 
 
 def truncate(values: Array, dtype: DType) -> Array:
-    return (values & 1).astype(dtype) if dtype == np.bool_ else values.astype(dtype)
+    return (unsigned(values) & 1).astype(dtype) if dtype == np.bool_ else values.astype(dtype)
 
 
 def _unsigned_test(function: Binary) -> Binary:

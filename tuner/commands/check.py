@@ -119,4 +119,5 @@ def _outcome(workers: Pool, case: Case, extent: int) -> Outcome:
     except Rejection as rejection:
         return Outcome(rejection.verdict, rejection.reason)
     kernel = replace(kernel, supplied=case.supplied)
-    return judge(workers, Candidate(kernel, config, case.source, case.target, extent))
+    outcome = judge(workers, Candidate(kernel, config, case.source, case.target, extent))
+    return replace(outcome, reason=outcome.reason + case.caveat)

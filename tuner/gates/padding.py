@@ -15,11 +15,13 @@ def padded_loops(kernel: Kernel, config: Config) -> list[tuple[Loop, int]]:
     """The reduction loops whose last step may run past the end, each with its tile."""
     if config.pipeline != VECTOR_DISTRIBUTE:
         return []
-    steps = zip(kernel.root.loops, config.of(kernel.root).step, strict=False)
+    root = config.of(kernel.root)
     return [
         (loop, tile)
-        for loop, tile in steps
+        for loop, tile in zip(kernel.root.loops, root.step, strict=False)
         if loop.role.reduces and tile > 1 and (loop.extent is None or loop.extent % tile)
+        # A `reduction` tile that is larger than its loop is cut down to it.
+        if root.partial_reduction or loop.extent is None or tile < loop.extent
     ]
 
 
@@ -27,8 +29,9 @@ def check_paddable(kernel: Kernel, config: Config) -> None:
     """Attention hides padded keys through its mask operand, so it needs to have one.
 
     Without it, IREE 3.13 and 3.14 compile the kernel all the same, and the padding is counted.
+    That holds for `partial_reduction`; a `reduction` tile is masked when it is vectorized.
     """
-    if not kernel.is_attention or kernel.has_mask:
+    if not kernel.is_attention or kernel.has_mask or not config.of(kernel.root).partial_reduction:
         return
     for loop, tile in padded_loops(kernel, config):
         if loop.role is Role.K2:
@@ -49,11 +52,11 @@ def check_masked(kernel: Kernel, config: Config, distributed: mlir.Module) -> No
         if not any(map(is_masked_load, ops)):
             raise Rejection(Verdict.UNMASKED_PADDING, f"{padding}, but no load is masked")
         neutral = [value for op in ops for value in selected_constants(op)]
-        if kernel.is_attention and not any(value <= _LOWEST_F16 for value in neutral):
+        if loop.role is Role.K2 and not any(value <= _LOWEST_F16 for value in neutral):
             raise Rejection(
                 Verdict.UNMASKED_PADDING, f"{padding}, but no select gives padded scores -inf"
             )
-        if not neutral:
+        if not neutral and not kernel.is_attention and not config.uses_matrix_instructions:
             raise Rejection(
                 Verdict.UNMASKED_PADDING, f"{padding}, but no select gives it a neutral value"
             )

@@ -23,6 +23,7 @@ from tuner.verdict import Rejection, Verdict
 # Above this many multiplications, a device's output is checked on some rows and not on all.
 _WHOLE_REFERENCE_WORK = 1 << 31
 _ROWS_CHECKED = 64
+_MOST_DYNAMIC_WORK = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,10 @@ def dynamic_extents(kernel: Kernel, config: Config, timed: int) -> list[int]:
         if loop.extent is None
     ]
     tile = max([1, *tiles])
-    return sorted({1, tile, 2 * tile + (tile + 1) // 2, timed})
+    # All dynamic loops take the same extent, so the work grows with its power.
+    most = _MOST_DYNAMIC_WORK ** (1 / max(1, [x.extent for x in kernel.root.loops].count(None)))
+    extents = [n for n in (1, tile, 2 * tile + (tile + 1) // 2) if n <= most]
+    return sorted({*extents, timed})
 
 
 def _scenario(kernel: Kernel, extent: int, *, timed: bool) -> Scenario:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from tuner.errors import TunerError
+from tuner.kernel.accumulators import with_filled_accumulators
 from tuner.kernel.kernel import Supplied
 from tuner.kernel.tunable import with_target
 from tuner.toolchain import mlir
@@ -20,6 +21,7 @@ class Case:
     target: Target
     target_assumed: bool = False  # The file names a vendor, but no architecture.
     supplied: Supplied = Supplied()
+    caveat: str = ""  # How `source` differs from what was written, to follow a verdict's reason.
 
 
 def read_cases(text: str, origin: str, target: Target | None) -> list[Case]:
@@ -72,7 +74,9 @@ def _case(
     stated = target.attribute if in_attribute else target.test_attribute
     if "hal.executable.target" not in function.attributes or attribute != stated:
         source = with_target(source, target)
-    return Case(name, source, target, target_assumed=not (wanted or named))
+    filled = with_filled_accumulators(source)
+    caveat = " (with its tensor.empty accumulators filled first)" if filled else ""
+    return Case(name, filled or source, target, not (wanted or named), caveat=caveat)
 
 
 def _target_attribute(function: mlir.Operation) -> str:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tuner.arrays import Array, Box, dtype_named, is_float, whole
+from tuner.arithmetic import truncate
+from tuner.arrays import NIBBLE, Array, Box, dtype_named, is_float, whole
 from tuner.device.probe import POISON_BYTE, Expectation, Placement, Probe
 from tuner.kernel.kernel import SuppliedTensor
 from tuner.kernel.read import dispatch_function
@@ -55,6 +56,7 @@ class Evaluation:
         self._workload: dict[int, int] = {}
         self._whole: dict[Output, Expectation] = {}
         self._filled: set[mlir.Value] = set()
+        self._packed: set[mlir.Value] = set()  # Bindings of i4, which are placed as their bytes.
         self._uses = input_uses(function)
 
         layout = str(mlir.find(function, "hal.interface.binding.subspan")[0].attributes["layout"])
@@ -112,7 +114,7 @@ class Evaluation:
         name, values = op.name, self._values
         if name in MOVEMENT_OPS:
             return [MOVEMENT_OPS[name](op, values)]
-        if name == "linalg.generic":
+        if name.startswith("linalg.") and len(op.regions):  # Named ops have a region too.
             return list(structured.generic(op, values))
         if name in indexing.ATTENTION_OPS:
             return list(structured.attention(op, values))
@@ -148,12 +150,18 @@ class Evaluation:
         held = _held_type(op.result.type)
         if mlir.element_type(held) == "i1":
             raise unsupported("a binding of i1 has no one layout in memory; store it as i8")
+        shape, is_packed = (
+            resolved(mlir.shape_of(held), iter(sizes)),
+            mlir.element_type(held) == "i4",
+        )
         placement = self._placements[op.result] = Placement(
             binding=op.attributes["binding"].value,
             offset=int(offset[0]) if offset else 0,
-            element_type=mlir.element_type(held),
-            shape=resolved(mlir.shape_of(held), iter(sizes)),
+            element_type="i8" if is_packed else mlir.element_type(held),
+            shape=(-(-math.prod(shape) // 2),) if is_packed else shape,
         )
+        if is_packed:
+            self._packed.add(op.result)
         if placement.end > _LARGEST_BINDING:
             raise unsupported(f"binding {placement.binding} is larger than 1 GiB")
         buffer = self._buffers[placement.binding]
@@ -161,9 +169,13 @@ class Evaluation:
         self._buffers[placement.binding] = np.pad(buffer, (0, missing), constant_values=POISON_BYTE)
 
         def compute(box: Box) -> Array:
-            return widened(placement.view(self._buffers[placement.binding])[np.ix_(*box)])
+            stored = placement.view(self._buffers[placement.binding])
+            if not is_packed:
+                return widened(stored[np.ix_(*box)])
+            position = np.ravel_multi_index(np.ix_(*box), shape)
+            return truncate(stored[position // 2] >> 4 * (position % 2), NIBBLE)
 
-        return Tensor(placement.shape, compute)
+        return Tensor(shape, compute)
 
     def _store(self, op: mlir.Operation) -> None:
         placement, box = self._destination(op.operands[1])
@@ -176,6 +188,8 @@ class Evaluation:
 
     def _destination(self, view: mlir.Value) -> tuple[Placement, Box]:
         """The part of a binding that a view stands for."""
+        if view in self._packed:
+            raise unsupported("the reference does not implement an output of i4")
         if view in self._placements:
             return self._placements[view], whole(self._placements[view].shape)
         op = mlir.producer(view)
@@ -207,7 +221,10 @@ class Evaluation:
         rng = np.random.default_rng(
             [0, self._scenario.extent, list(self._placements).index(subspan)]
         )
-        placement.view(buffer)[...] = self._generate(placement, self._use(subspan), rng)
+        if subspan in self._packed:
+            placement.view(buffer)[...] = rng.integers(-128, 128, placement.shape)
+        else:
+            placement.view(buffer)[...] = self._generate(placement, self._use(subspan), rng)
 
     def _generate(self, placement: Placement, use: InputUse, rng: np.random.Generator) -> Array:
         shape, dtype = placement.shape, dtype_named(placement.element_type)

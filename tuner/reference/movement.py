@@ -9,6 +9,7 @@ from tuner.arrays import Array, Box, dtype_named
 from tuner.reference.structured import Values
 from tuner.reference.tensor import Tensor, widened
 from tuner.toolchain import mlir
+from tuner.verdict import unsupported
 
 _DYNAMIC = -(1 << 63)  # Marks an entry of a static list whose value is an operand.
 
@@ -79,6 +80,27 @@ def _gather(op: mlir.Operation, values: Values) -> Tensor:
     return Tensor(destination.shape, compute)
 
 
+def _pad(op: mlir.Operation, values: Values) -> Tensor:
+    (padded,), *amounts = mlir.operand_groups(op)
+    source, filler = values[padded], values.get(mlir.body(op)[-1].operands[0])
+    if filler is None:
+        raise unsupported("the reference implements tensor.pad only with a constant")
+    low, high = (
+        resolved(mlir.integers(op.attributes[name]), (values[v] for v in group))
+        for name, group in zip(("static_low", "static_high"), amounts, strict=True)
+    )
+
+    def compute(box: Box) -> Array:
+        shifted = [indices - before for indices, before in zip(box, low, strict=True)]
+        nearest = [np.clip(at, 0, n - 1) for at, n in zip(shifted, source.shape, strict=True)]
+        block = source.read(tuple(nearest))
+        for wanted, taken in zip(np.ix_(*shifted), np.ix_(*nearest), strict=True):
+            block = np.where(wanted == taken, block, filler)
+        return block
+
+    return Tensor([sum(sizes) for sizes in zip(low, source.shape, high, strict=True)], compute)
+
+
 def _groups(op: mlir.Operation) -> list[tuple[int, ...]]:
     return [mlir.integers(group) for group in op.attributes["reassociation"]]
 
@@ -135,5 +157,6 @@ MOVEMENT_OPS: dict[str, Callable[[mlir.Operation, Values], Tensor]] = {
     "tensor.empty": _empty,
     "tensor.expand_shape": _expand_shape,
     "tensor.extract_slice": extract_slice,
+    "tensor.pad": _pad,
     "util.optimization_barrier": _unchanged,
 }

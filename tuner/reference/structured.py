@@ -1,4 +1,4 @@
-"""Ops that are loop nests: `linalg.generic` and attention."""
+"""Ops that are loop nests: those of `linalg`, and attention."""
 
 import math
 from collections import ChainMap
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tuner.arrays import Array, Box
+from tuner.arrays import Array, Box, unsigned
 from tuner.reference.scalars import evaluate_scalar
 from tuner.reference.tensor import Tensor, in_pieces, shape_of
 from tuner.toolchain import indexing, mlir
@@ -24,11 +24,15 @@ _REDUCERS: dict[str, np.ufunc] = {
     "arith.maximumf": np.maximum,
     "arith.maxnumf": np.fmax,
     "arith.maxsi": np.maximum,
+    "arith.maxui": np.maximum,
     "arith.minimumf": np.minimum,
     "arith.minnumf": np.fmin,
     "arith.minsi": np.minimum,
+    "arith.minui": np.minimum,
     "arith.mulf": np.multiply,
+    "arith.muli": np.multiply,
     "arith.ori": np.bitwise_or,
+    "arith.xori": np.bitwise_xor,
 }
 
 
@@ -113,8 +117,11 @@ def _generic_result(nest: _Nest, output: int, result: int) -> Tensor:
             return nest.as_output(nest.region_value(yielded, {}, iterations), output)
         reducer, term = _reduction(nest.op, yielded, output)
         terms = np.broadcast_to(nest.region_value(term, {}, iterations), shape_of(iterations))
+        start = nest.read(output, iterations)
+        read_as = unsigned if yielded.owner.name.endswith("ui") else np.asarray
+        terms = read_as(terms)
         total = reducer.reduce(terms, axis=reduced, keepdims=True, dtype=terms.dtype)
-        return nest.as_output(reducer(total, nest.read(output, iterations)), output)
+        return nest.as_output(reducer(total, read_as(start)).view(start.dtype), output)
 
     cost = math.prod(nest.extents[loop] for loop in reduced)
     shape = nest.operands[output].shape

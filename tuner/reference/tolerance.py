@@ -6,6 +6,7 @@ import numpy as np
 
 from tuner.arrays import Array, dtype_named, is_float
 from tuner.toolchain import mlir
+from tuner.toolchain.indexing import ATTENTION_OPS
 
 _SHORTEST_ROW = 16  # Fewer elements say too little about a row's scale.
 
@@ -29,6 +30,7 @@ class Precision:
 
 # Coarsest first. The 16-bit types get eight units in the last place.
 PRECISIONS = {
+    "f8": Precision(relative=2**-2, ceiling=0.25),
     "bf16": Precision(relative=2**-4, ceiling=0.08),
     "f16": Precision(relative=2**-7, ceiling=0.01),
     "f32": Precision(relative=1e-4, ceiling=5e-4),
@@ -42,4 +44,8 @@ def precision_of(function: mlir.Operation, output_type: str) -> Precision:
     if not is_float(dtype_named(output_type)):
         return EXACT
     used = {mlir.element_type(result.type) for op in mlir.walk(function) for result in op.results}
-    return next(PRECISIONS[name] for name in PRECISIONS if name in used | {output_type})
+    # Reading f8 is exact. It is rounded to by a cast, and by attention for its weights.
+    rounded = [op.result for op in mlir.find(function, "arith.truncf")]
+    rounded += [op.operands[2] for op in mlir.find(function, *ATTENTION_OPS)]
+    used |= {"f8" for value in rounded if mlir.element_type(value.type).startswith("f8")}
+    return next((PRECISIONS[name] for name in PRECISIONS if name in used | {output_type}), EXACT)

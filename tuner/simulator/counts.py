@@ -11,7 +11,7 @@ from tuner.arrays import Array
 SECTOR_BYTES = 32
 _BANKS = 32
 _BANK_BYTES = 4
-_WIDEST_ACCESS = 16
+WIDEST_ACCESS = 16
 
 
 class Unit(StrEnum):
@@ -49,7 +49,7 @@ class Traffic:
         offsets = offsets[:, : self._threads]
         chosen = np.ones(offsets.shape, np.bool_) if live is None else live[:, : self._threads]
         # One request is one subgroup's share of one machine instruction.
-        instruction = np.arange(len(offsets))[:, None] * size // _WIDEST_ACCESS
+        instruction = np.arange(len(offsets))[:, None] * size // WIDEST_ACCESS
         request = (instruction * self._threads + self._subgroup)[chosen]
         if scope == "global":
             sectors = np.unique(request << 32 | offsets[chosen] // SECTOR_BYTES)

@@ -46,6 +46,7 @@ class Access:
 
     type: NumberType
     alignment: int
+    is_masked: bool = False  # LLVM then makes it one access an element.
 
 
 class Memory:
@@ -122,9 +123,10 @@ class Memory:
             # The hardware drops what lies past the declared size, a dword at a time, and IREE
             # relies on that. Offsets into a buffer resource have 32 bits.
             offsets = offsets & 0xFFFF_FFFF
-            unit = max(size, min(4, size * access.type.elements))
-            within = (offsets - offsets[:1]) // unit * unit if is_contiguous else 0
-            ends = (offsets[:1] if is_contiguous else offsets) + within + unit
+            ends = offsets + size
+            if is_contiguous and not access.is_masked:
+                unit = max(size, min(4, size * access.type.elements))
+                ends = offsets[:1] + (offsets - offsets[:1]) // unit * unit + unit
             if (ends > pointer.limit).any():
                 in_range = ends <= pointer.limit
                 live = _both(live, in_range)

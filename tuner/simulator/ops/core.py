@@ -15,7 +15,7 @@ from tuner.arithmetic import (
     truncate,
     truncated_quotient,
 )
-from tuner.arrays import Array, unsigned
+from tuner.arrays import NIBBLE, Array, pack_nibbles, unpack_nibbles, unsigned
 from tuner.simulator import values
 from tuner.simulator.counts import Unit
 from tuner.simulator.ops.table import Op, Semantics, decodes
@@ -101,6 +101,10 @@ def _arithmetic(op: Op) -> Semantics:
 @decodes("llvm.call")
 def _call(op: Op) -> Semantics:
     callee = op.attribute("callee", "a pointer")
+    if callee == "__ockl_get_num_groups":
+        return Semantics(
+            lambda machine, axis: np.array(machine.lanes.launch.grid)[axis], needs_machine=True
+        )
     match = _LIBRARY_FUNCTION.fullmatch(callee)
     function = (match[1] or match[2]) if match else ""
     name = f"intr.{_LIBRARY_NAMES.get(function, function)}"
@@ -153,6 +157,10 @@ def _bitcast(op: Op) -> Semantics:
         by_lane = np.ascontiguousarray(np.atleast_2d(value).T)
         if source.dtype == np.bool_:
             by_lane = np.packbits(by_lane, axis=1, bitorder="little")
+        if source.dtype == NIBBLE:
+            by_lane = pack_nibbles(by_lane)
+        if result.dtype == NIBBLE:
+            by_lane = unpack_nibbles(by_lane.view(np.uint8))
         if result.dtype == np.bool_:
             by_lane = np.unpackbits(by_lane.view(np.uint8), axis=1, bitorder="little")
         rows = by_lane.view(result.dtype).T[: result.elements]

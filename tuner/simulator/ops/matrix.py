@@ -5,16 +5,17 @@ matrix chapters of AMD's CDNA and RDNA instruction set guides.
 """
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tuner.arrays import Array, dtype_named
+from tuner.arrays import Array, DType, dtype_named, is_float
 from tuner.simulator.counts import Unit
 from tuner.simulator.lanes import Lanes
 from tuner.simulator.memory import Access
+from tuner.simulator.ops.float8 import float8_on
 from tuner.simulator.ops.table import Op, Semantics, decodes
 from tuner.simulator.values import Aggregate, NumberType, Pointer
 from tuner.toolchain import mlir
@@ -41,7 +42,8 @@ class _Fragment:
 
     def gather(self, lanes: Lanes, values: Array) -> Array:
         """A matrix for each subgroup."""
-        held = lanes.by_subgroup(np.atleast_2d(values).astype(np.float32)).transpose(1, 0, 2)
+        wide = np.float32 if is_float(values.dtype) else np.int32
+        held = lanes.by_subgroup(np.atleast_2d(values).astype(wide)).transpose(1, 0, 2)
         held = held.reshape(len(held), -1)
         matrix = held[:, self._holder]
         if len(self._holder) < len(self._cell):  # RDNA 3 wants two copies, and they must agree.
@@ -133,12 +135,19 @@ def _load_matrix(op: Op) -> Semantics:
     return Semantics(run, Unit.SHARED, count, needs_machine=True)
 
 
-def _amd(op: Op, instruction: _Instruction, products: int) -> Semantics:
-    is_bf16 = "bf16" in op.ir.name  # Passed as i16 by the older instructions.
+def _unpacked(register: Array, dtype: DType) -> Array:
+    """An operand as a row for each element. Narrow ones are passed inside integers."""
+    if register.dtype == dtype:
+        return register
+    return np.ascontiguousarray(np.atleast_2d(register).T).view(dtype).T
 
+
+def _amd(instruction: _Instruction, types: Sequence[str], products: int) -> Semantics:
     def run(machine: "Machine", a: Array, b: Array, c: Array) -> Array:
-        if is_bf16:
-            a, b = a.view(dtype_named("bf16")), b.view(dtype_named("bf16"))
+        a, b = (
+            _unpacked(x, float8_on(machine.arch, t) if t in ("fp8", "bf8") else dtype_named(t))
+            for x, t in zip((a, b), types, strict=True)
+        )
         return instruction(machine.lanes, a, b, c)
 
     cost = -(-products // _PRODUCTS_PER_INSTRUCTION)
@@ -151,18 +160,42 @@ def _k_in_runs(side: int, elements: int) -> Layout:
 
 
 _MFMA = (
-    *("16x16x4f32", "16x16x16f16", "16x16x8bf16", "16x16x16bf16.1k"),
-    *("32x32x2f32", "32x32x8f16", "32x32x4bf16", "32x32x8bf16.1k"),
-    *("16x16x32.f16", "16x16x32.bf16", "32x32x16.f16", "32x32x16.bf16"),
+    *("f32.16x16x4f32", "f32.16x16x16f16", "f32.16x16x8bf16", "f32.16x16x16bf16.1k"),
+    *("f32.32x32x2f32", "f32.32x32x8f16", "f32.32x32x4bf16", "f32.32x32x8bf16.1k"),
+    *("f32.16x16x32.f16", "f32.16x16x32.bf16", "f32.32x32x16.f16", "f32.32x32x16.bf16"),
+    *("i32.16x16x16i8", "i32.16x16x32.i8", "i32.16x16x64.i8"),
+    *("i32.32x32x8i8", "i32.32x32x16.i8", "i32.32x32x32.i8"),
+    *(
+        f"f32.{shape}.{a}.{b}"
+        for shape in ("16x16x32", "32x32x16")
+        for a in ("fp8", "bf8")
+        for b in ("fp8", "bf8")
+    ),
 )
 
 
-@decodes(*(f"rocdl.mfma.f32.{name}" for name in _MFMA))
+@decodes(*(f"rocdl.mfma.{name}" for name in _MFMA))
 def _mfma(op: Op) -> Semantics:
     if not re.search(r", 0, 0, (0|none) :", mlir.text_of(op.ir)):
         raise unsupported("the simulator does not implement MFMA's broadcast and permute fields")
-    side, elements = 16 if ".16x" in op.ir.name else 32, op.operand(0).elements
+    types = re.findall(r"b?f16|f32|i8|fp8|bf8", op.ir.name.split("x")[-1])
+    return _mfma_of(op, (types[0], types[-1]))
+
+
+@decodes("rocdl.mfma.scale.f32.16x16x128.f8f6f4", "rocdl.mfma.scale.f32.32x32x64.f8f6f4")
+def _scaled_mfma(op: Op) -> Semantics:
+    """With both scales the constant 0, LLVM selects the instruction that does not scale."""
+    names = {"fp8_e4m3": "fp8", "0": "fp8", "fp8_e5m2": "bf8", "1": "bf8"}
+    formats = [names.get(field, "") for field in mlir.text_of(op.ir).split(", ")[3:5]]
+    if not all(formats) or (op.constant(-2), op.constant(-1)) != (0, 0):
+        raise unsupported("the simulator implements scaled MFMA only for 8 bits with no scale")
+    return _mfma_of(op, formats)
+
+
+def _mfma_of(op: Op, types: Sequence[str]) -> Semantics:
+    side, depth = map(int, re.findall(r"(\d+)x\d+x(\d+)", op.ir.name)[0])
     groups = 64 // side
+    elements = depth // groups
 
     def c_layout(lane: Array, i: Array) -> tuple[Array, Array]:
         return 4 * groups * (i // 4) + 4 * (lane // side) + i % 4, lane % side
@@ -170,15 +203,19 @@ def _mfma(op: Op) -> Semantics:
     a_layout = _k_in_runs(side, elements)
     a, b = _Fragment(a_layout, elements, 64), _Fragment(_transposed(a_layout), elements, 64)
     instruction = _Instruction(64, a, b, _Fragment(c_layout, side * side // 64, 64))
-    return _amd(op, instruction, side * side * groups * elements)
+    return _amd(instruction, types, side * side * depth)
 
 
-@decodes("rocdl.wmma.f32.16x16x16.f16", "rocdl.wmma.f32.16x16x16.bf16")
+@decodes(
+    *(f"rocdl.wmma.{t}" for t in ("f32.16x16x16.f16", "f32.16x16x16.bf16", "f16.16x16x16.f16"))
+)
 def _wmma(op: Op) -> Semantics:
     elements = op.operand(0).elements
-    if op.result.elements != 8:
-        raise unsupported("the simulator implements WMMA only for wave32")
     is_rdna3 = elements == 16
+    # RDNA 3 gives a 16-bit result a whole register, and leaves the other half of it alone.
+    is_spaced = is_rdna3 and op.result.dtype.itemsize == 2
+    if op.result.elements != (16 if is_spaced else 8) or op.attribute("opsel"):
+        raise unsupported("the simulator implements WMMA only for wave32, and without opsel")
 
     def a_layout(lane: Array, i: Array) -> tuple[Array, Array]:
         # RDNA 4 interleaves K between the halves, but alike for A and B, so the sum is the same.
@@ -188,4 +225,12 @@ def _wmma(op: Op) -> Semantics:
         return 2 * i + lane // 16 if is_rdna3 else i + 8 * (lane // 16), lane % 16
 
     a, b = _Fragment(a_layout, elements, 32), _Fragment(_transposed(a_layout), elements, 32)
-    return _amd(op, _Instruction(32, a, b, _Fragment(c_layout, 8, 32)), 16**3)
+    types = [op.ir.name.rpartition(".")[2]] * 2
+    dense = _amd(_Instruction(32, a, b, _Fragment(c_layout, 8, 32)), types, 16**3)
+
+    def spaced(machine: "Machine", a: Array, b: Array, c: Array) -> Array:
+        result = machine.lanes.expanded(c).copy()
+        result[::2] = dense.run(machine, a, b, c[::2])
+        return result
+
+    return replace(dense, run=spaced) if is_spaced else dense

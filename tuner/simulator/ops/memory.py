@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from iree.compiler.dialects import llvm
 
-from tuner.arrays import Array
-from tuner.simulator.counts import Unit
+from tuner.arrays import NIBBLE, Array
+from tuner.simulator.counts import WIDEST_ACCESS, Unit
 from tuner.simulator.memory import Access
 from tuner.simulator.ops.table import Op, Semantics, decodes
 from tuner.simulator.values import NumberType, Pointer, size_in_bytes
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 SHARED_POINTER = "!llvm.ptr<3>"
 _DYNAMIC_INDEX = -(1 << 31)
-_WIDEST_ACCESS = 16
 
 
 @decodes("llvm.mlir.addressof")
@@ -69,11 +68,12 @@ def _integer_to_pointer(op: Op) -> Semantics:
 
 
 def _access(op: Op, type_: NumberType, pointer: int) -> tuple[Access, Unit, int]:
-    if type_.dtype == np.bool_ and type_.elements > 1:
-        raise unsupported("the simulator does not implement loads and stores of packed i1")
-    access = Access(type_, op.attribute("alignment", 0) or type_.dtype.itemsize)
+    if type_.dtype in (np.bool_, NIBBLE) and type_.elements > 1:
+        raise unsupported("the simulator does not implement loads and stores of packed i1 or i4")
+    alignment = op.attribute("alignment", 0) or type_.dtype.itemsize
+    access = Access(type_, alignment, is_masked=".masked." in op.ir.name)
     is_shared = mlir.element_type(op.ir.operands[pointer].type) == SHARED_POINTER
-    instructions = -(-type_.elements * type_.dtype.itemsize // _WIDEST_ACCESS)
+    instructions = -(-type_.elements * type_.dtype.itemsize // WIDEST_ACCESS)
     return access, Unit.SHARED if is_shared else Unit.GLOBAL, instructions
 
 
@@ -112,9 +112,8 @@ def _store(op: Op) -> Semantics:
     ) -> None:
         machine.memory.store(access, pointer, value, mask)
 
-    is_masked = op.ir.name != "llvm.store"
     return Semantics(
-        store, unit, access.type.elements if is_masked else instructions, needs_machine=True
+        store, unit, access.type.elements if access.is_masked else instructions, needs_machine=True
     )
 
 

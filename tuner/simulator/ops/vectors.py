@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tuner.arithmetic import on_unsigned
 from tuner.arrays import Array
 from tuner.simulator import values
 from tuner.simulator.ops.table import Op, Semantics, decodes
@@ -86,9 +87,13 @@ _REDUCTIONS: dict[str, Any] = {
     "fmin": np.fmin,
     "fminimum": np.minimum,
     "fmul": np.multiply,
+    "mul": np.multiply,
     "or": np.bitwise_or,
     "smax": np.maximum,
     "smin": np.minimum,
+    "umax": on_unsigned(np.maximum),
+    "umin": on_unsigned(np.minimum),
+    "xor": np.bitwise_xor,
 }
 
 
