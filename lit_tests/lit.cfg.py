@@ -1,11 +1,14 @@
 """Runs pipeline tests with the tools of the Python environment that lit runs in, or else on PATH.
 
-`lit -D filecheck=COMMAND` chooses another FileCheck, such as LLVM's.
+`lit -D filecheck=COMMAND` chooses another FileCheck, such as LLVM's. An end-to-end test
+runs only if its GPU is found, or is named with `lit -D gpu=sm_80`.
 """
 
 import os
+import re
 import shlex
 import shutil
+import subprocess
 import sysconfig
 import tempfile
 from pathlib import Path
@@ -20,10 +23,27 @@ config.test_exec_root = str(Path(tempfile.gettempdir(), f"tuner-lit-{os.getuid()
 
 # The native binaries come first, because the wheel's commands are slow Python wrappers.
 native = Path(sysconfig.get_path("platlib"), "iree", "compiler", "_mlir_libs")
-path = os.pathsep.join([str(native), sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+build = os.environ.get("TUNER_IREE_BUILD")
+folders = [Path(build, sub).expanduser().absolute() for sub in ("tools", "bin", "") if build]
+folders += [native, sysconfig.get_path("scripts"), os.environ.get("PATH", "")]
+path = os.pathsep.join(map(str, folders))
 config.environment["PATH"] = path
 
 found = shutil.which("filecheck", path=path) or "FileCheck"
 filecheck = lit_config.params.get("filecheck", shlex.quote(found))
 config.substitutions.append((r"(?<= )FileCheck(?= )", filecheck))
-config.substitutions.append((r"(?<= )%s(?= |$)", "'%s'"))  # The folder's path may have spaces.
+for name in ("%s", "%S", "%t"):  # A path may have spaces.
+    config.substitutions.append((rf"{name}(?=[ ./]|$)", f"'{name}'"))
+
+
+def output_of(*command):
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=20).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+
+
+nvidia = output_of("nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader")
+gpus = [f"sm_{major}{minor}" for major, minor in re.findall(r"(?m)^(\d+)\.(\d)$", nvidia)]
+gpus += re.findall(r"gfx\w+", output_of("rocm_agent_enumerator"))
+config.available_features.update(f"gpu-{gpu}" for gpu in [*gpus, lit_config.params.get("gpu")])

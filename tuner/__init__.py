@@ -9,8 +9,11 @@ if TYPE_CHECKING:
     from tuner.commands.bundle import bundle
     from tuner.commands.catalogue import Catalogue, catalogue
     from tuner.commands.check import Checked, check
+    from tuner.commands.emit import Emitted, emit
     from tuner.commands.rank import rank
     from tuner.commands.search import search
+    from tuner.commands.shrink import shrink
+    from tuner.commands.update import Updated, update
     from tuner.device.measure import measure
     from tuner.device.timings import Timings
     from tuner.errors import TunerError
@@ -23,18 +26,23 @@ __all__ = [
     "Catalogue",
     "Checked",
     "Config",
+    "Emitted",
     "Progress",
     "Results",
     "Timings",
     "Trial",
     "TunerError",
+    "Updated",
     "Verdict",
     "bundle",
     "catalogue",
     "check",
+    "emit",
     "measure",
     "rank",
     "search",
+    "shrink",
+    "update",
 ]
 
 # Imported on first use: `tuner --help` needs none of them, and a GPU host has no compiler.
@@ -42,8 +50,11 @@ _HOMES = {
     "commands.bundle": ("bundle",),
     "commands.catalogue": ("Catalogue", "catalogue"),
     "commands.check": ("Checked", "check"),
+    "commands.emit": ("Emitted", "emit"),
     "commands.rank": ("rank",),
     "commands.search": ("search",),
+    "commands.shrink": ("shrink",),
+    "commands.update": ("Updated", "update"),
     "device.measure": ("measure",),
     "device.timings": ("Timings",),
     "errors": ("TunerError",),

@@ -7,7 +7,7 @@ from support import CASES, ROOT, SCRIPTS, VENDORS, assert_refused, cli, lit, out
 
 import tuner
 from tuner.commands.sources import load_source
-from tuner.emit import spec as spec_module
+from tuner.emitting import spec as spec_module
 from tuner.gates.simulation import timed_evaluation
 from tuner.kernel.read import read_dispatch
 from tuner.program.proof import prove

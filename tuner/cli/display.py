@@ -6,6 +6,7 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich import progress as bars
@@ -17,7 +18,7 @@ from tuner.progress import Progress
 from tuner.verdict import Verdict
 
 if TYPE_CHECKING:
-    from tuner import Catalogue, Checked
+    from tuner import Catalogue, Checked, Emitted, Updated
 
 _LOG_INTERVAL_SECONDS = 15
 _WIDTH_IN_A_FILE = 132
@@ -90,6 +91,25 @@ def show_checked(checked: Sequence[Checked]) -> None:
     for kernel in checked:
         place = f"{kernel.file}: @{kernel.kernel} on {kernel.target}: "
         out.print(Text.assemble(place, styled(kernel.verdict), f": {kernel.reason}"))
+
+
+def show_updated(cases: Sequence[Updated]) -> None:
+    for case in cases:
+        place = f"{case.file}: @{case.kernel}: {case.status}: "
+        console().print(Text.assemble(place, styled(case.verdict), f": {case.reason}"))
+
+
+def show_emitted(emitted: Emitted, checkout: Path | None) -> None:
+    out = console()
+    out.print(f"Wrote {emitted.test}")
+    for function, score in emitted.scores.items():
+        out.print(f"@{function} {score}.")
+    for path in emitted.changed:
+        out.print(f"Wrote {path}")
+    if checkout and not emitted.changed:
+        out.print(f"{checkout} has it already.")
+    if emitted.stanza:
+        out.print(f"\nFor the CMakeLists.txt beside it:\n\n{emitted.stanza}", end="")
 
 
 def show_catalogue(catalogue: Catalogue) -> None:

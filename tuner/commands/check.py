@@ -65,7 +65,7 @@ def check(
             progress.note(note)
 
         progress.begin("Checking kernels", len(cases))
-        outcomes = workers.each(lambda item: _outcome(workers, item[1], extent), cases)
+        outcomes = workers.each(lambda item: outcome_of(workers, item[1], extent), cases)
         checked = []
         for (path, case), outcome in zip(cases, outcomes, strict=True):
             checked.append(
@@ -113,11 +113,12 @@ def _cases(
     return [Case(d.name, d.source, target, supplied=d.supplied) for d in chosen], notes
 
 
-def _outcome(workers: Pool, case: Case, extent: int) -> Outcome:
+def outcome_of(workers: Pool, case: Case, extent: int) -> Outcome:
     try:
         kernel, config = workers.run(read_dispatch, case.source)
     except Rejection as rejection:
         return Outcome(rejection.verdict, rejection.reason)
     kernel = replace(kernel, supplied=case.supplied)
     outcome = judge(workers, Candidate(kernel, config, case.source, case.target, extent))
-    return replace(outcome, reason=outcome.reason + case.caveat)
+    caveat = " (with its tensor.empty accumulators filled first)" if case.as_written else ""
+    return replace(outcome, reason=outcome.reason + caveat)

@@ -12,6 +12,7 @@ DEFAULT_DYNAMIC = 7  # A prime, so that no tile above 1 divides it.
 
 # "cpu" takes the GPU's path through IREE's CPU driver, to rehearse it where there is no GPU.
 TimerChoice = Literal["auto", "gpu", "estimate", "cpu"]
+TestKind = Literal["pipeline", "cases", "padding", "e2e"]
 
 
 def positive(**options: float | None) -> None:

@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 from tuner.device.timings import Timings
-from tuner.emit.outputs import write_outputs
+from tuner.emitting.outputs import write_outputs
 from tuner.errors import TunerError
 from tuner.progress import Progress
 from tuner.study.results import Results

@@ -14,7 +14,7 @@ from tuner.commands.options import DEFAULT_TRIALS, TimerChoice, positive
 from tuner.commands.sources import Source, load_source
 from tuner.device.bench import Bench, Devices, local_devices
 from tuner.device.timer import Cache
-from tuner.emit.outputs import write_outputs
+from tuner.emitting.outputs import write_outputs
 from tuner.errors import TunerError, one_of
 from tuner.files import write_atomically
 from tuner.gates.simulation import probe_for, try_reference
@@ -52,6 +52,7 @@ def search(
     timer: TimerChoice = "auto",
     l2: Cache = "cold",
     scheduler: str | None = None,
+    shrink: bool = True,
     out: str | Path | None = None,
     progress: Progress | None = None,
 ) -> Results:
@@ -59,7 +60,8 @@ def search(
 
     `workload` is a built-in name, a TOML file or an MLIR file. `trials` is the size that each
     dispatch's study should reach, IREE's default included, so calling this again with the same
-    `out` resumes or extends it. `scheduler` is a Dask cluster's address. Returns the results of the
+    `out` resumes or extends it. `scheduler` is a Dask cluster's address. `shrink` writes a bug
+    report for each kind of compiler failure, if there is time left. Returns the results of the
     first dispatch, with the rest in `others`. Raises `TunerError` for bad input.
     """
     positive(trials=trials, time_limit=time_limit, jobs=jobs, dynamic=dynamic)
@@ -114,7 +116,11 @@ def search(
             loop = SearchLoop(study, space, evaluator, guide=clock, seed=seed, progress=progress)
             loop.run(trials, time.monotonic() + (deadline - time.monotonic()) / left)
             time_finalists(study, evaluator)
-            results.append(write_outputs(study, clock, workers, progress))
+            results.append(
+                write_outputs(
+                    study, clock, workers, progress, shrink=shrink and time.monotonic() < deadline
+                )
+            )
         return results[0].model_copy(update={"others": tuple(results[1:])})
 
 

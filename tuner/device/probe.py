@@ -51,6 +51,10 @@ class Expectation:
         return [int(indices[i]) for indices, i in zip(self.box, within, strict=True)]
 
 
+class WrongValues(Rejection):
+    values: tuple[Array, Array] | None = None  # Expected and actual.
+
+
 @dataclass(frozen=True)
 class Probe:
     label: str  # Completes "with ...": for example "random inputs".
@@ -73,11 +77,13 @@ class Probe:
         wrong = error > expected.tolerance
         if wrong.any():
             worst = int(np.argmax(np.where(wrong, error, 0)))
-            raise Rejection(
+            rejection = WrongValues(
                 Verdict.WRONG_RESULT,
                 f"with {self.label}, {wrong.sum()} of {wrong.size} outputs are wrong: element "
                 f"{expected.position(worst)} of binding {expected.placement.binding} is "
                 f"{actual.flat[worst]:.4g}, not {expected.values.flat[worst]:.4g} "
                 f"(tolerance {expected.tolerance.flat[worst]:.2g})",
             )
+            rejection.values = expected.values, actual
+            raise rejection
         return float(error.max())

@@ -3,7 +3,9 @@
 from collections.abc import Container
 from dataclasses import dataclass
 
+from tuner.arrays import Array
 from tuner.device.executable import Executable
+from tuner.device.probe import WrongValues
 from tuner.gates.compilation import LlvmKernel
 from tuner.gates.lowering import check_distributed, lower
 from tuner.gates.padding import check_masked, check_paddable
@@ -32,6 +34,7 @@ class Outcome:
     reason: str
     executable: Executable | None = None  # If it got that far.
     executed: Executed | None = None  # If it is `ok`.
+    values: tuple[Array, Array] | None = None  # Expected and actual, if they differ.
 
 
 def run_gates(candidate: Candidate, known_digests: Container[str] = ()) -> Outcome:
@@ -55,7 +58,8 @@ def run_gates(candidate: Candidate, known_digests: Container[str] = ()) -> Outco
 
         executed = check_execution(llvm, config, candidate.extent)
     except Rejection as rejection:
-        return Outcome(rejection.verdict, rejection.reason, executable)
+        values = rejection.values if isinstance(rejection, WrongValues) else None
+        return Outcome(rejection.verdict, rejection.reason, executable, values=values)
     return Outcome(Verdict.OK, str(executed), executable, executed)
 
 

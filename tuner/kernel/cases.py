@@ -1,7 +1,7 @@
 """Finding the kernels of an existing lit test, and the target that each is for."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tuner.errors import TunerError
 from tuner.kernel.accumulators import with_filled_accumulators
@@ -10,7 +10,7 @@ from tuner.kernel.tunable import with_target
 from tuner.toolchain import mlir
 from tuner.toolchain.target import BACKENDS, Backend, Target, known_targets, load_target
 
-_SPLIT_MARKER = re.compile(r"^[ \t]*// -----[ \t]*$", re.MULTILINE)
+SPLIT_MARKER = re.compile(r"^[ \t]*// -----[ \t]*$", re.MULTILINE)
 _TARGET_FLAG = re.compile(r"--iree-gpu-test-target[= ]['\"]?(\w+)")
 
 
@@ -21,14 +21,15 @@ class Case:
     target: Target
     target_assumed: bool = False  # The file names a vendor, but no architecture.
     supplied: Supplied = Supplied()
-    caveat: str = ""  # How `source` differs from what was written, to follow a verdict's reason.
+    part: int = 0  # Of the file, between `// -----` lines.
+    as_written: str | None = None  # If `source` has had its accumulators filled.
 
 
 def read_cases(text: str, origin: str, target: Target | None) -> list[Case]:
     """Every function of every `// -----` part. `target` replaces the one in the file."""
     commands = " ".join(re.findall(r"//\s*RUN:(.*)", text))
     cases, lines_before = [], 0
-    for part in _SPLIT_MARKER.split(text):
+    for number, part in enumerate(SPLIT_MARKER.split(text)):
         # Leading blank lines keep the line numbers of errors true.
         module = mlir.parse("\n" * lines_before + part, origin)
         lines_before += part.count("\n")
@@ -40,7 +41,7 @@ def read_cases(text: str, origin: str, target: Target | None) -> list[Case]:
                 len(mlir.body(module.operation)) == 1 and function.parent == module.operation
             )
             source = part if stands_alone else mlir.text_of(function)
-            cases.append(_case(function, source, commands, origin, target))
+            cases.append(replace(_case(function, source, commands, origin, target), part=number))
     if not cases:
         raise TunerError(f"{origin} has no func.func to check")
     return cases
@@ -75,8 +76,7 @@ def _case(
     if "hal.executable.target" not in function.attributes or attribute != stated:
         source = with_target(source, target)
     filled = with_filled_accumulators(source)
-    caveat = " (with its tensor.empty accumulators filled first)" if filled else ""
-    return Case(name, filled or source, target, not (wanted or named), caveat=caveat)
+    return Case(name, filled or source, target, not (wanted or named), as_written=filled and source)
 
 
 def _target_attribute(function: mlir.Operation) -> str:

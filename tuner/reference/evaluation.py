@@ -77,8 +77,16 @@ class Evaluation:
 
     def input(self, binding: int) -> Array:
         """The tensor that the kernel reads from a binding."""
-        placement = next(p for p in self._placements.values() if p.binding == binding)
-        return placement.view(self._buffers[binding])
+        return self.placement_of(binding).view(self._buffers[binding])
+
+    def placement_of(self, binding: int) -> Placement:
+        """The tensor that a binding is, or its bytes if it holds several or lies at an offset."""
+        found = {p for p in self._placements.values() if p.binding == binding}
+        is_one = len(found) == 1 and not any(placement.offset for placement in found)
+        return found.pop() if is_one else Placement(binding, 0, "i8", self._buffers[binding].shape)
+
+    def reads(self, binding: int) -> bool:
+        return any(self._placements[subspan].binding == binding for subspan in self._filled)
 
     def expect(self, output: Output, part: Box | None = None) -> Expectation:
         """The right values of `output`, or of the part at these positions within its box."""

@@ -45,19 +45,24 @@ class ToolFailure(Exception):
         return Rejection(verdict, f"{step} failed: {self.message}")
 
 
-def run(tool: str, source: str | bytes, *flags: str) -> bytes:
-    """Feed `source` to an IREE tool and return its output. Time limits are the worker's job."""
+def run(tool: str, source: str | bytes, *flags: str, seconds: float | None = None) -> bytes:
+    """Feed `source` to an IREE tool and return its output. The worker has a time limit too."""
     text = in_installed_syntax(source).encode() if isinstance(source, str) else source
-    process = _execute(tool, text, flags)
+    try:
+        process = _execute(tool, text, flags, seconds)
+    except subprocess.TimeoutExpired:
+        raise Rejection(Verdict.TIMEOUT, f"it was stopped at the limit of {seconds:g} s") from None
     if process.returncode != 0:
         raise _failure(process.returncode, process.stderr.decode(errors="replace"))
     return process.stdout
 
 
-def _execute(tool: str, source: bytes, flags: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
+def _execute(
+    tool: str, source: bytes, flags: Sequence[str], seconds: float | None = None
+) -> subprocess.CompletedProcess[bytes]:
     common = ("-", "--mlir-disable-threading", "--mlir-print-op-on-diagnostic=0")
     command = [str(installation().folder / tool), *common, *flags]
-    return subprocess.run(command, input=source, capture_output=True, check=False)
+    return subprocess.run(command, input=source, capture_output=True, check=False, timeout=seconds)
 
 
 def _failure(status: int, log: str) -> ToolFailure:

@@ -9,7 +9,7 @@ from tuner.timing.packing import pack
 from tuner.workers.pool import Pool
 
 
-def write_reproducer(study: Study, clock: Clock, timing: Timing, workers: Pool) -> None:
+def write_disagreement(study: Study, clock: Clock, timing: Timing, workers: Pool) -> None:
     record, tunable = study.records[timing.trial], study.tunable
     folder = study.folder / "repro" / f"trial_{record.id}"
     if (folder / "README.md").exists():

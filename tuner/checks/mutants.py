@@ -1,0 +1,29 @@
+"""Lowered IR as a compiler might break it."""
+
+from collections.abc import Iterable
+
+from tuner.checks.candidates import SYNCHRONIZING, masking_selects
+from tuner.checks.lines import Line, read_lines
+
+
+def broken_outputs(ir: str) -> dict[str, str]:
+    """Each mutant by its description."""
+    lines, text = read_lines(ir), ir.splitlines()
+
+    def without(dropped: Iterable[Line]) -> str:
+        numbers = {line.number for line in dropped}
+        return "\n".join(line for number, line in enumerate(text) if number not in numbers)
+
+    mutants = {}
+    for op in SYNCHRONIZING:
+        found = [line for line in lines if line.op == op]
+        for place, line in zip(("first", "last"), found[:1] + found[1:][-1:], strict=False):
+            mutants[f"the {place} {op} is dropped"] = without([line])
+    for select, neutral in masking_selects(lines)[:1]:
+        mutants["the mask's select is dropped"] = without([select])
+        mutants["the mask's compares are dropped"] = without(
+            line for line in lines if line.op == "arith.cmpi" and "vector<" in line.rest
+        )
+        changed = f"{neutral.result} = arith.constant dense<1> :{neutral.rest.partition(':')[2]}"
+        mutants["masked elements are not neutral"] = ir.replace(text[neutral.number], changed, 1)
+    return mutants

@@ -1,0 +1,21 @@
+"""The arguments that several commands take."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+Dynamic = Annotated[
+    int | None, typer.Option(metavar="N", help="The extent of every dynamic dimension.")
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option("--input", metavar="SPEC", help="A program's next argument: 4x16xi64, @a.npy."),
+]
+Jobs = Annotated[int | None, typer.Option(metavar="J", help="Workers. [default: one a core]")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a search.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+L2 = Annotated[Literal["cold", "warm"], typer.Option(help="The state of the cache when timing.")]
+OtherTarget = Annotated[
+    str | None, typer.Option("--target", metavar="T", help="Instead of the one that a file names.")
+]

@@ -1,0 +1,58 @@
+"""The commands that take kernels to a GPU and their timings back."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import tuner
+from tuner.cli.arguments import L2, Folder, Jobs
+from tuner.cli.status import NEGATIVE_RESULT, status_of
+from tuner.commands.options import DEFAULT_BUNDLE_SIZE
+
+
+def bundle(
+    folder: Folder,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="BUNDLE", help="A zip file.")],
+    top: Annotated[int, typer.Option(metavar="N", help="The most to pack.")] = DEFAULT_BUNDLE_SIZE,
+    jobs: Jobs = None,
+) -> None:
+    """Pack the best survivors and the baseline, to be timed on another machine."""
+    from tuner.cli import display
+
+    with display.live_progress() as progress:
+        trials = tuner.bundle(folder, output, top=top, jobs=jobs, progress=progress)
+    print(f"Packed {len(trials)} kernels in {output} ({output.stat().st_size / 2**20:.1f} MiB).")
+    print(f"On the GPU host, run: python {shlex.quote(output.name)} -o timings.json")
+
+
+def measure(
+    bundle: Annotated[Path, typer.Argument(help="From `tuner bundle`.")],
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="TIMINGS", help="A JSON file.")],
+    timer: Annotated[
+        Literal["gpu", "runtime", "cpu"],
+        typer.Option(help="runtime forces IREE's own timer; cpu only rehearses."),
+    ] = "gpu",
+    l2: L2 = "cold",
+) -> None:
+    """Check and time a bundle on this machine's GPUs. `python BUNDLE` does the same."""
+    from tuner.cli import display
+    from tuner.device.measure import summary
+
+    with display.live_progress() as progress:
+        timings = tuner.measure(bundle, output, timer=timer, l2=l2, progress=progress)
+    print(summary(timings, output))
+    raise typer.Exit(0 if all(timing.samples_us for timing in timings.survey) else NEGATIVE_RESULT)
+
+
+def rank(
+    folder: Folder, timings: Annotated[Path, typer.Argument(help="From `tuner measure`.")]
+) -> None:
+    """Merge timings into a study, and rewrite its results and test."""
+    from tuner.cli import display, summary
+
+    with display.live_progress() as progress:
+        results = tuner.rank(folder, timings, progress=progress)
+    summary.show_all({folder: results})
+    raise typer.Exit(status_of(results))

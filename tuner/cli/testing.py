@@ -1,0 +1,81 @@
+"""The commands that write tests and bug reports."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tuner
+from tuner.cli.arguments import Dynamic, Folder, Jobs, OtherTarget
+from tuner.cli.status import NEGATIVE_RESULT, UNDECIDED
+from tuner.commands.options import TestKind
+
+
+def emit(
+    folder: Folder,
+    trials: Annotated[
+        list[int] | None,
+        typer.Option("--trial", metavar="ID", help="Instead of the winner; may be repeated."),
+    ] = None,
+    kind: Annotated[
+        TestKind, typer.Option(help="cases has the best trial of each behaviour; e2e needs a GPU.")
+    ] = "pipeline",
+    into: Annotated[
+        Path | None, typer.Option(metavar="IREE_CHECKOUT", help="Add the test there too.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace a file that differs.")] = False,
+    jobs: Jobs = None,
+) -> None:
+    """Write a test from a study, and prove that it can fail."""
+    from tuner.cli import display
+
+    emitted = tuner.emit(folder, kind=kind, trials=trials or (), into=into, force=force, jobs=jobs)
+    display.show_emitted(emitted, into)
+
+
+def update(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Pipeline tests.")],
+    check_only: Annotated[
+        bool, typer.Option("--check", help="Report, and change nothing.")
+    ] = False,
+    allow_undecided: Annotated[
+        bool, typer.Option("--allow-undecided", help="Also update what cannot be executed.")
+    ] = False,
+    dynamic: Dynamic = None,
+    jobs: Jobs = None,
+) -> None:
+    """Move lit tests to the installed compiler, if they are still right."""
+    from tuner.cli import display
+
+    with display.live_progress() as progress:
+        cases = tuner.update(
+            files,
+            check_only=check_only,
+            allow_undecided=allow_undecided,
+            dynamic=dynamic,
+            jobs=jobs,
+            progress=progress,
+        )
+    display.show_updated(cases)
+    if failed := [case for case in cases if case.status in ("stale", "refused")]:
+        undecided = all(case.status == "refused" and case.verdict.undecided for case in failed)
+        raise typer.Exit(UNDECIDED if undecided else NEGATIVE_RESULT)
+
+
+def shrink(
+    path: Annotated[Path, typer.Argument(metavar="FILE|DIR", help="A failing kernel, or a study.")],
+    target: OtherTarget = None,
+    dynamic: Dynamic = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="For a file's reports. [default: repro]")
+    ] = None,
+    jobs: Jobs = None,
+) -> None:
+    """Shrink compiler failures, and write a bug report for each."""
+    from tuner.cli import display
+
+    with display.live_progress() as progress:
+        reports = tuner.shrink(
+            path, target=target, dynamic=dynamic, out=out, jobs=jobs, progress=progress
+        )
+    print("\n".join(map(str, reports)) or "There is no failure of the compiler to report.")

@@ -1,0 +1,133 @@
+"""The commands that find and judge configs."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tuner
+from tuner.cli.arguments import L2, Dynamic, Inputs, Jobs, Json, OtherTarget
+from tuner.cli.status import NEGATIVE_RESULT, UNDECIDED, status_of
+from tuner.commands.options import DEFAULT_TRIALS, TimerChoice
+from tuner.errors import TunerError
+
+
+def search(
+    target: Annotated[str, typer.Option(metavar="T", help="A GPU, such as sm_80 or mi300x.")],
+    workload: Annotated[
+        str, typer.Argument(help="A built-in name, a TOML file or an MLIR file.")
+    ] = "paged-attention",
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a parameter.")
+    ] = None,
+    dynamic: Dynamic = None,
+    inputs: Inputs = None,
+    dispatch: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Tune only this dispatch of a program.")
+    ] = None,
+    trials: Annotated[
+        int, typer.Option(metavar="N", help="Configs in the study, IREE's default included.")
+    ] = DEFAULT_TRIALS,
+    time_limit: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Start no trial after this long.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="S", help="Seeds the sampler.")] = 0,
+    jobs: Jobs = None,
+    timer: Annotated[
+        TimerChoice, typer.Option(help="auto uses a GPU if there is one; cpu only rehearses.")
+    ] = "auto",
+    l2: L2 = "cold",
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
+    ] = None,
+    shrink: Annotated[
+        bool, typer.Option(help="Write bug reports for the compiler's failures.")
+    ] = True,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The study. [default: under tuner-out/]")
+    ] = None,
+) -> None:
+    """Search for the best config, and write it as a lit test and a tuning spec."""
+    from tuner.cli import display, summary
+    from tuner.commands.search import default_folder, folder_of
+
+    changes = dict(map(_key_and_value, settings or []))
+    with display.live_progress() as progress:
+        results = tuner.search(
+            workload,
+            target=target,
+            settings=changes,
+            dynamic=dynamic,
+            inputs=inputs or (),
+            dispatch=dispatch,
+            trials=trials,
+            time_limit=time_limit,
+            seed=seed,
+            jobs=jobs,
+            timer=timer,
+            l2=l2,
+            scheduler=scheduler,
+            shrink=shrink,
+            out=out,
+            progress=progress,
+        )
+    root = out or default_folder(results.workload, results.target, changes, dynamic, dispatch)
+    studies = {root: results} | {folder_of(root, other.kernel): other for other in results.others}
+    summary.show_all(studies)
+    raise typer.Exit(
+        max(map(status_of, studies.values()), key=[0, UNDECIDED, NEGATIVE_RESULT].index)
+    )
+
+
+def _key_and_value(setting: str) -> tuple[str, str]:
+    key, equals, value = setting.partition("=")
+    if not equals:
+        raise TunerError(f"--set takes KEY=VALUE, not '{setting}'")
+    return key.strip(), value.strip()
+
+
+def check(
+    files: Annotated[
+        list[str], typer.Argument(metavar="FILE...", help="Pipeline tests or programs.")
+    ],
+    target: OtherTarget = None,
+    dynamic: Dynamic = None,
+    inputs: Inputs = None,
+    spec: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A tuning spec to compile programs with.")
+    ] = None,
+    jobs: Jobs = None,
+    as_json: Json = False,
+) -> None:
+    """Execute the kernels of lit tests or programs, and say whether they are right."""
+    from tuner.cli import display
+
+    with display.live_progress() as progress:
+        checked = tuner.check(
+            files,
+            target=target,
+            dynamic=dynamic,
+            inputs=inputs or (),
+            spec=spec,
+            jobs=jobs,
+            progress=progress,
+        )
+    if as_json:
+        print(json.dumps([asdict(kernel) for kernel in checked], indent=1))
+    else:
+        display.show_checked(checked)
+    failed = [kernel.verdict for kernel in checked if kernel.verdict is not tuner.Verdict.OK]
+    if failed:
+        raise typer.Exit(UNDECIDED if all(v.undecided for v in failed) else NEGATIVE_RESULT)
+
+
+def list_(as_json: Json = False) -> None:
+    """Name the built-in workloads and the targets."""
+    from tuner.cli import display
+
+    if as_json:
+        print(json.dumps(asdict(tuner.catalogue()), indent=1))
+    else:
+        display.show_catalogue(tuner.catalogue())

@@ -1,0 +1,109 @@
+"""`tuner emit`."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tuner.checks.choice import Score
+from tuner.commands.options import TestKind, positive
+from tuner.emitting import checkout
+from tuner.emitting.end_to_end import e2e_test
+from tuner.emitting.lit_file import (
+    case_of,
+    file_stem,
+    lit_file_name,
+    lit_test,
+    one_of_each_behaviour,
+    renamed,
+    write_lit_config,
+)
+from tuner.emitting.outputs import purpose_of
+from tuner.emitting.padding_pass import padding_test
+from tuner.errors import TunerError, one_of
+from tuner.files import write_atomically
+from tuner.study.ranking import results_of
+from tuner.study.results import Results, Trial
+from tuner.study.study import Study, open_study
+from tuner.verdict import Rejection, Verdict
+from tuner.workers.pool import Pool, local_pool
+
+
+@dataclass(frozen=True)
+class Emitted:
+    test: Path
+    scores: dict[str, Score] = field(default_factory=dict)  # For each function of a pipeline test.
+    stanza: str = ""  # What an end-to-end test needs in IREE's CMakeLists.txt.
+    changed: tuple[Path, ...] = ()  # In the checkout.
+
+
+def emit(
+    folder: str | Path,
+    *,
+    kind: TestKind = "pipeline",
+    trials: Sequence[int] = (),
+    into: str | Path | None = None,
+    force: bool = False,
+    jobs: int | None = None,
+) -> Emitted:
+    """Write a test of a study's winner, or of `trials`, to its `lit/` folder.
+
+    `cases` is a pipeline test of the best trial of each behaviour. With `into`, a checkout of IREE,
+    the test is also added there; `force` lets it replace a file that differs.
+    """
+    positive(jobs=jobs)
+    one_of("kind of test", kind, TestKind)
+    with open_study(Path(folder)) as study, contextlib.closing(local_pool(jobs)) as workers:
+        results, tunable = results_of(study, study.latest_gpu_clock()), study.tunable
+        chosen = _chosen(results, kind, trials)
+        try:
+            files, emitted = _written(study, results, kind, chosen, workers)
+        except Rejection as failure:
+            raise TunerError(f"cannot write the test: {failure.reason}") from None
+        for name, content in files.items():
+            write_atomically(study.folder / "lit" / name, content)
+        write_lit_config(study.folder / "lit")
+        if into is None:
+            return emitted
+        places = {"padding": checkout.PADDING_TESTS, "e2e": checkout.E2E_TESTS}
+        place = places.get(kind) or checkout.pipeline_tests(tunable.target)
+        changed = checkout.install(Path(into), place, files, listed=kind != "e2e", force=force)
+        return replace(emitted, changed=tuple(changed))
+
+
+def _chosen(results: Results, kind: TestKind, ids: Sequence[int]) -> list[Trial]:
+    for id_ in ids:
+        if not 0 <= id_ < len(results.trials):
+            raise TunerError(f"there is no trial {id_}; the last is {len(results.trials) - 1}")
+        if (trial := results.trials[id_]).verdict is not Verdict.OK:
+            raise TunerError(f"trial {id_} is {trial.verdict}, so it gets no test: {trial.reason}")
+    if len(set(ids)) > 1 and kind in ("padding", "e2e"):
+        raise TunerError(f"a test of kind {kind} takes one trial")
+    chosen = [results.trials[id_] for id_ in dict.fromkeys(ids)] or results.ranked()
+    if not chosen:
+        raise TunerError("the study has no survivor to write a test for")
+    return chosen if ids or kind == "cases" else chosen[:1]
+
+
+def _written(
+    study: Study, results: Results, kind: TestKind, trials: list[Trial], workers: Pool
+) -> tuple[dict[str, bytes], Emitted]:
+    tunable, first, lit = study.tunable, trials[0], study.folder / "lit"
+    if kind == "e2e":
+        test = workers.run(e2e_test, tunable, first.config, study.subject.dynamic)
+        return test.files, Emitted(lit / next(iter(test.files)), stanza=test.stanza)
+    if kind == "padding":
+        name = f"gpu_apply_padding_{file_stem(tunable)}.mlir"
+        return {name: padding_test(tunable, first.config).encode()}, Emitted(lit / name)
+
+    by_suffix = {f"trial_{trial.id}": trial for trial in trials}
+    name = lit_file_name(tunable, *([] if trials == [results.best] else by_suffix))
+    if kind == "cases":
+        by_suffix = one_of_each_behaviour(tunable.kernel, trials)
+        name = lit_file_name(tunable, "cases")
+    cases = {}
+    for suffix, trial in by_suffix.items():
+        own = renamed(tunable, suffix) if len(by_suffix) > 1 else tunable
+        cases[own.kernel.name] = case_of(own, trial.config, purpose_of(results, trial), workers)
+    scores = {function: case.score for function, case in cases.items()}
+    return {name: lit_test(tunable, list(cases.values())).encode()}, Emitted(lit / name, scores)

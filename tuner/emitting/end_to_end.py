@@ -1,0 +1,106 @@
+"""A numerical test of one configured kernel, for IREE's stock tools and a real GPU."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from tuner.arrays import dtype_named, is_float
+from tuner.device.probe import Placement
+from tuner.emitting.lit_file import comment_lines, file_stem
+from tuner.errors import TunerError
+from tuner.gates.simulation import timed_evaluation
+from tuner.kernel.config import Config
+from tuner.kernel.describe import describe
+from tuner.kernel.tunable import Tunable
+from tuner.resources import render
+from tuner.toolchain.target import CUDA, Target
+
+_MOST_BYTES = 64 << 20
+_AMD_LABELS = {
+    "gfx90a": "cdna2",
+    "gfx942": "cdna3",
+    "gfx950": "cdna4",
+    "gfx1100": "rdna3",
+    "gfx1201": "rdna4",
+}
+
+
+@dataclass(frozen=True)
+class EndToEnd:
+    files: dict[str, bytes]  # The test first, then its data.
+    stanza: str  # For IREE's CMakeLists.txt.
+
+
+def e2e_test(tunable: Tunable, config: Config, extent: int) -> EndToEnd:
+    """Evaluates the reference, so it belongs in a worker."""
+    kernel, name = tunable.kernel, f"e2e_{file_stem(tunable)}"
+    evaluation = timed_evaluation(kernel, extent)
+    probe = evaluation.inputs
+    if (size := sum(map(len, probe.buffers))) > _MOST_BYTES:
+        raise TunerError(
+            f"an end-to-end test of @{kernel.name} would hold {size >> 20} MiB of data, over the "
+            f"limit of {_MOST_BYTES >> 20}; tune a smaller shape"
+        )
+    outputs = sorted(evaluation.outputs, key=lambda output: output.placement.binding)
+    placements = [evaluation.placement_of(binding) for binding in range(len(probe.buffers))]
+    inputs = [p for p in placements if evaluation.reads(p.binding) or not probe.writable[p.binding]]
+    # `flow.dispatch` binds its operands in order, and then its new results.
+    is_whole = all(o.tensor.shape and tuple(map(len, o.box)) == o.placement.shape for o in outputs)
+    if (
+        inputs != placements[: len(inputs)]
+        or not is_whole
+        or any(o.placement.offset for o in outputs)
+    ):
+        raise TunerError(
+            f"@{kernel.name} does not write whole bindings of its own after its inputs"
+        )
+
+    files, flags = {}, []
+    allowed: dict[str, float] = {}
+    for placement in inputs:
+        path = f"{name}_data/input_{placement.binding}.bin"
+        files[path] = probe.buffers[placement.binding].tobytes()
+        flags.append(f"--input={_shape(placement)}=@{path}")
+    for output in outputs:
+        expected, element = evaluation.expect(output), output.placement.element_type
+        path = f"{name}_data/expected_{output.placement.binding}.bin"
+        files[path] = expected.values.astype(dtype_named(element)).tobytes()
+        flags.append(f"--expected_output={_shape(output.placement)}=@{path}")
+        if is_float(dtype_named(element)):
+            allowed[element] = max(allowed.get(element, 0), float(np.max(expected.tolerance)))
+    flags += [f"--expected_{element}_threshold={most:.3g}" for element, most in allowed.items()]
+
+    source = tunable.render(config).replace("hal.executable.target = #target, ", "")
+    aliases, _, function = re.sub(r"#target = .*\n", "", source).partition("func.func")
+    purpose = f"The kernel, with {probe.label}, against a float64 evaluation of its own IR."
+    types = {p.binding: f"tensor<{_shape(p)}>" for p in [*inputs, *(o.placement for o in outputs)]}
+    written = [output.placement.binding for output in outputs]
+    text = render(
+        "tests/e2e_test.mlir.j2",
+        target=tunable.target,
+        kernel=kernel,
+        flags=flags,
+        comment=comment_lines([purpose, *describe(kernel, config)]),
+        aliases=aliases.strip(),
+        function="func.func" + function.rstrip(),
+        workload=probe.workload,
+        constants=probe.constants,
+        inputs=[types[placement.binding] for placement in inputs],
+        outputs=[types[binding] for binding in written],
+        results=[f"%in{n}" if n < len(inputs) else types[n] for n in written],
+    )
+    label = _gpu_label(tunable.target)
+    stanza = render(
+        "tests/e2e_stanza.cmake.j2", name=name, target=tunable.target, flags=flags, label=label
+    )
+    return EndToEnd({f"{name}.mlir": text.encode(), **files}, stanza)
+
+
+def _shape(placement: Placement) -> str:
+    return "x".join([*map(str, placement.shape), placement.element_type])
+
+
+def _gpu_label(target: Target) -> str:
+    kind = "nvidia" if target.backend == CUDA else _AMD_LABELS.get(target.name, "amd")
+    return f"requires-gpu-{kind}"

@@ -1,0 +1,1 @@
+"""Moving a lit test, emitted or hand-written, to the installed compiler."""
