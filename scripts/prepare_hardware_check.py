@@ -11,7 +11,7 @@ import tuner
 from tuner.cli.display import live_progress
 from tuner.commands.bundle import most_promising
 from tuner.device.bundle import Entry, Group
-from tuner.gates.pipeline import Candidate, judge
+from tuner.gates.pipeline import Candidate, compile_unchecked, judge
 from tuner.gates.simulation import probe_for
 from tuner.kernel.config import Config
 from tuner.kernel.read import read_dispatch
@@ -20,6 +20,7 @@ from tuner.study.study import open_study
 from tuner.timing.launcher import with_module
 from tuner.timing.packing import pack
 from tuner.toolchain.target import CUDA, Target, load_target
+from tuner.verdict import Rejection
 from tuner.workers.pool import Pool, local_pool
 from tuner.workload.instantiate import instantiate
 from tuner.workload.workload import load_workload
@@ -31,10 +32,12 @@ WRONG_TRIALS = 20
 
 def entry(workers: Pool, name: str, trial: int, candidate: Candidate) -> Entry:
     outcome = judge(workers, candidate)
-    if outcome.executable is None:
-        sys.exit(f"error: {name} no longer compiles: {outcome.reason}")
+    try:
+        executable = outcome.executable or workers.run(compile_unchecked, candidate)
+    except Rejection as failure:
+        sys.exit(f"error: {name} no longer compiles: {failure.reason}")
     kernel, target, extent = candidate.kernel, candidate.target, candidate.extent
-    executable = workers.run(with_module, outcome.executable, kernel, target, extent)
+    executable = workers.run(with_module, executable, kernel, target, extent)
     return Entry(trial, name, executable, outcome.verdict, None)
 
 
@@ -65,6 +68,7 @@ def prepare(options: argparse.Namespace, folder: Path) -> None:
             trials=options.trials,
             seed=options.seed,
             timer="estimate",
+            shrink=False,
             out=folder,
             progress=progress,
         )

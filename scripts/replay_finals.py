@@ -5,22 +5,20 @@ if its recorded time is within 1% of the best finalist's.
 """
 
 import argparse
-import csv
-import gzip
 import random
 import statistics
 from pathlib import Path
 
 from tuner.device.finals import choose_finalists, race
 from tuner.device.tasks import SURVEY_SAMPLES
+from tuner.sampling.table import Table
 
 Recorded = list[tuple[float, float]]
 
 
 def read(path: Path) -> Recorded:
-    content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-    rows = csv.DictReader(content.decode().splitlines())
-    return [(float(row["time_ms"]), float(row["stdev_ms"])) for row in rows if row["time_ms"]]
+    table = Table(path)
+    return [(time, table.deviations[row]) for row, time in table.times.items() if time]
 
 
 def picks_well(candidates: Recorded, rng: random.Random) -> bool:

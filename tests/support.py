@@ -24,7 +24,11 @@ VENDORS = ["sm_80", "gfx942"]
 
 # Small enough to compile in a blink.
 SMALL = {"batch": 2, "head_size": 32, "page_size": 8, "pool_pages": 16}
-SMALL_FLAGS = [*(f"--set={key}={value}" for key, value in SMALL.items()), "--dynamic=5"]
+SMALL_FLAGS = [
+    *(f"--set={key}={value}" for key, value in SMALL.items()),
+    "--dynamic=5",
+    "--no-shrink",
+]
 
 
 @cache

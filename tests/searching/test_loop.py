@@ -10,7 +10,7 @@ from tuner.workers.worker import Worker
 
 
 def search(out, workload="paged-attention", **options):
-    options = {"settings": SMALL, "dynamic": 5, "timer": "estimate"} | options
+    options = {"settings": SMALL, "dynamic": 5, "timer": "estimate", "shrink": False} | options
     return tuner.search(workload, target="sm_80", out=out, **options)
 
 
@@ -25,6 +25,7 @@ def test_a_small_space_is_tried_once_and_then_the_search_ends(tmp_path):
 
 
 def test_a_dead_worker_costs_one_trial(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNER_CACHE", "off")
     run, calls = Worker.run, []
 
     def die_on_the_second_candidate(worker, function, *arguments):
@@ -38,6 +39,20 @@ def test_a_dead_worker_costs_one_trial(tmp_path, monkeypatch):
     verdicts = [trial.verdict for trial in search(tmp_path, trials=4, jobs=1).trials]
     assert verdicts[:2] == [Verdict.OK, Verdict.CRASHED]
     assert (len(verdicts), verdicts.count(Verdict.CRASHED)) == (4, 1)
+
+
+def test_a_second_study_pays_for_nothing_that_the_first_did(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNER_CACHE", str(tmp_path / "cache"))
+    first = search(tmp_path / "first", trials=3)
+    run, calls = Worker.run, []
+    monkeypatch.setattr(Worker, "run", lambda w, f, *a: calls.append(f.__name__) or run(w, f, *a))
+    assert search(tmp_path / "second", trials=3) == first
+    assert not {"run_gates", "prove", "output_of"} & set(calls)
+
+    for entry in (tmp_path / "cache").iterdir():
+        entry.write_bytes(entry.read_bytes()[:40])
+    assert search(tmp_path / "third", trials=3) == first
+    assert calls.count("run_gates") == 3
 
 
 def test_a_folder_has_one_writer(tmp_path):

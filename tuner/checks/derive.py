@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tuner.cache import remembered
 from tuner.checks.choice import Score, choose_checks
 from tuner.kernel.config import Config
 from tuner.kernel.neighbours import changes_of
@@ -22,6 +23,15 @@ def pipeline_flags(target: Target) -> tuple[str, ...]:
 
 def derive_checks(
     tunable: Tunable, config: Config, flags: Sequence[str], workers: Pool, *, ops: bool = True
+) -> tuple[list[str], Score]:
+    key = "checks", tunable.render(config), flags, ops, tools.describe()
+    return remembered(
+        tuple[list[str], Score], key, lambda: _derive(tunable, config, flags, workers, ops)
+    )
+
+
+def _derive(
+    tunable: Tunable, config: Config, flags: Sequence[str], workers: Pool, ops: bool
 ) -> tuple[list[str], Score]:
     """A neighbour that does not lower fails any test, so it is not counted as a mutant."""
 

@@ -9,10 +9,8 @@ from rich.table import Table
 
 from tuner.cli.display import console, plain_table, styled
 from tuner.kernel.config import Basis, Config
-from tuner.study.results import Measurement, Results, Trial
+from tuner.study.results import LEADERS, Measurement, Results, Trial
 from tuner.verdict import Verdict
-
-_TOP = 5
 
 
 def show_all(studies: dict[Path, Results]) -> None:
@@ -84,13 +82,21 @@ def _leaders(results: Results) -> Table:
     heading = (
         "estimated us" if not measurement else f"{measurement.card.kind.upper()} us [95% interval]"
     )
-    table = plain_table("trial", heading, "threads", "tiles", "subgroups", "lanes", "vectors")
-    leaders = results.ranked()[:_TOP]
+    table = plain_table(
+        "trial", heading, "registers", "threads", "tiles", "subgroups", "lanes", "vectors"
+    )
+    leaders = results.ranked()[:LEADERS]
     for trial in leaders if results.baseline in leaders else [*leaders, results.baseline]:
         name = "baseline" if trial.id == results.baseline.id else str(trial.id)
         tied = " (tie)" if measurement and trial.id in measurement.ties else ""
         time = _time(trial) if trial.verdict is Verdict.OK else styled(trial.verdict)
-        table.add_row(name + tied, time, str(trial.config.threads), *_knobs(trial.config, loops))
+        table.add_row(
+            name + tied,
+            time,
+            _registers(trial),
+            str(trial.config.threads),
+            *_knobs(trial.config, loops),
+        )
     return table
 
 
@@ -99,6 +105,13 @@ def _time(trial: Trial) -> str:
         return "not timed"
     interval = " [{:.2f}, {:.2f}]".format(*trial.samples.interval_us) if trial.samples else ""
     return f"{trial.time_us:.2f}{interval}"
+
+
+def _registers(trial: Trial) -> str:
+    if trial.registers is None:
+        return "-"
+    spilled = trial.registers.spilled_bytes
+    return f"{trial.registers.used}{f', spills {spilled} B' if spilled else ''}"
 
 
 def _knobs(config: Config, loops: dict[str, tuple[str, ...]]) -> list[str]:

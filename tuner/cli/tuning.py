@@ -42,6 +42,9 @@ def search(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
     ] = None,
+    calibration: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Fit the estimate to this study's timings.")
+    ] = None,
     shrink: Annotated[
         bool, typer.Option(help="Write bug reports for the compiler's failures.")
     ] = True,
@@ -69,6 +72,7 @@ def search(
             timer=timer,
             l2=l2,
             scheduler=scheduler,
+            calibration=calibration,
             shrink=shrink,
             out=out,
             progress=progress,

@@ -8,8 +8,9 @@ from tuner.device.finals import BASELINE, FINALISTS
 from tuner.errors import TunerError
 from tuner.files import check_writable
 from tuner.progress import Progress
+from tuner.study.cost import Cost
 from tuner.study.folder import DATABASE
-from tuner.study.ranking import trials_of
+from tuner.study.ranking import calibration_of, trials_of
 from tuner.study.results import ranked
 from tuner.study.study import Study, open_study
 from tuner.timing.packing import pack
@@ -41,5 +42,7 @@ def most_promising(study: Study) -> list[int]:
     clock = study.latest_gpu_clock()
     measured = [trial.id for trial in ranked(trials_of(study, clock))] if clock else []
     untimed = [trial for trial in by_estimate if trial not in measured]
+    if weights := calibration_of(study, clock):
+        untimed.sort(key=lambda trial: (study.records[trial].cost or Cost()).total(weights))
     baseline = [BASELINE] if BASELINE in by_estimate else []
     return list(dict.fromkeys([*baseline, *measured[:FINALISTS], *untimed, *measured]))

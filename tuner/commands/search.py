@@ -25,6 +25,7 @@ from tuner.searching.evaluator import Evaluator
 from tuner.searching.loop import SearchLoop
 from tuner.searching.timing import time_finalists, time_untimed
 from tuner.space.space import Space
+from tuner.study.cost import FEWEST_MEASUREMENTS, Cost
 from tuner.study.folder import OTHER_DISPATCHES
 from tuner.study.records import Subject
 from tuner.study.results import Results
@@ -52,6 +53,7 @@ def search(
     timer: TimerChoice = "auto",
     l2: Cache = "cold",
     scheduler: str | None = None,
+    calibration: str | Path | None = None,
     shrink: bool = True,
     out: str | Path | None = None,
     progress: Progress | None = None,
@@ -71,6 +73,7 @@ def search(
         raise TunerError(f"dynamic must be at most {LARGEST_DYNAMIC_EXTENT}, not {dynamic}")
     deadline = time.monotonic() + (time_limit or math.inf)
     progress, gpu = progress or Progress(), load_target(target)
+    weights = _calibration(Path(calibration)) if calibration else None
     if gpu.arch != gpu.name:
         progress.note(
             f"IREE has no {gpu.name}, so this compiles for {gpu.arch}, whose PTX the driver runs "
@@ -102,7 +105,7 @@ def search(
         for tunable, left in zip(source.tunables, range(len(source.tunables), 0, -1), strict=True):
             space = Space(tunable, source.restrictions)
             folder = folder_of(root, tunable.kernel.name) if results else root
-            study = stack.enter_context(_study(folder, source, tunable))
+            study = stack.enter_context(_study(folder, source, tunable, weights))
             bench = None
             if devices:
                 bench = Bench(
@@ -122,6 +125,15 @@ def search(
                 )
             )
         return results[0].model_copy(update={"others": tuple(results[1:])})
+
+
+def _calibration(folder: Path) -> Cost:
+    measurement = Results.read(folder / "results.json").measurement
+    if measurement is None or measurement.calibration is None:
+        raise TunerError(
+            f"{folder} has fewer than {FEWEST_MEASUREMENTS} timings from a GPU to calibrate with"
+        )
+    return measurement.calibration
 
 
 def _load(workers: Pool, progress: Progress, name: str, *arguments: object) -> Source:
@@ -146,7 +158,7 @@ def _load(workers: Pool, progress: Progress, name: str, *arguments: object) -> S
 
 
 @contextlib.contextmanager
-def _study(folder: Path, source: Source, tunable: Tunable) -> Iterator[Study]:
+def _study(folder: Path, source: Source, tunable: Tunable, weights: Cost | None) -> Iterator[Study]:
     kernel, program = tunable.kernel, source.program
     subject = Subject(
         workload=source.name,
@@ -162,6 +174,7 @@ def _study(folder: Path, source: Source, tunable: Tunable) -> Iterator[Study]:
         program_file=f"program.mlir{'bc' * program.is_bytecode}" if program else None,
         program_digest=hashlib.sha256(program.content).hexdigest() if program else None,
         skipped=source.skipped,
+        calibration=weights,
     )
     with open_study(folder, subject) as study:
         if program and subject.program_file:

@@ -1,6 +1,5 @@
 """A numerical test of one configured kernel, for IREE's stock tools and a real GPU."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,8 +70,7 @@ def e2e_test(tunable: Tunable, config: Config, extent: int) -> EndToEnd:
             allowed[element] = max(allowed.get(element, 0), float(np.max(expected.tolerance)))
     flags += [f"--expected_{element}_threshold={most:.3g}" for element, most in allowed.items()]
 
-    source = tunable.render(config).replace("hal.executable.target = #target, ", "")
-    aliases, _, function = re.sub(r"#target = .*\n", "", source).partition("func.func")
+    aliases, function = tunable.parts(config)
     purpose = f"The kernel, with {probe.label}, against a float64 evaluation of its own IR."
     types = {p.binding: f"tensor<{_shape(p)}>" for p in [*inputs, *(o.placement for o in outputs)]}
     written = [output.placement.binding for output in outputs]
@@ -82,8 +80,8 @@ def e2e_test(tunable: Tunable, config: Config, extent: int) -> EndToEnd:
         kernel=kernel,
         flags=flags,
         comment=comment_lines([purpose, *describe(kernel, config)]),
-        aliases=aliases.strip(),
-        function="func.func" + function.rstrip(),
+        aliases=aliases,
+        function=function,
         workload=probe.workload,
         constants=probe.constants,
         inputs=[types[placement.binding] for placement in inputs],

@@ -1,18 +1,23 @@
 """Choosing the config for a study's spec, and writing `spec.mlir` and `flags.txt`."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
-from tuner.files import read_text, write_atomically
+from tuner.cache import remembered
+from tuner.files import write_atomically
 from tuner.program.proof import counterpart, default_is_right, prove
 from tuner.program.spec import render_spec, spec_flag
 from tuner.progress import Progress
 from tuner.study.folder import OTHER_DISPATCHES
 from tuner.study.results import Results, Spec
 from tuner.study.study import Study
+from tuner.toolchain import tools
 from tuner.toolchain.target import Target
 from tuner.verdict import Rejection, Verdict
 from tuner.workers.pool import Pool
 
+T = TypeVar("T")
 _MOST_ATTEMPTS = 8
 
 
@@ -23,14 +28,14 @@ def choose_spec(study: Study, results: Results, workers: Pool, progress: Progres
         return Spec(status="none", note="A pipeline test has no program to write a spec for.")
     kernel, target, baseline = tunable.kernel, tunable.target, results.baseline
     try:
-        dispatch = workers.run(counterpart, program, kernel, target, extent)
+        dispatch = _once(workers, counterpart, program, kernel, target, extent)
     except Rejection as failure:
         return Spec(status="none", note=f"There is no spec: {failure.reason}.")
 
     is_right = baseline.verdict is Verdict.OK
     if is_right and dispatch.name != kernel.name:  # A template's kernel only stands for it.
         try:
-            is_right = workers.run(default_is_right, dispatch, target, extent)
+            is_right = _once(workers, default_is_right, dispatch, target, extent)
         except Rejection:
             is_right = False
     contenders = [t for t in results.ranked() if t.id != baseline.id]
@@ -41,7 +46,7 @@ def choose_spec(study: Study, results: Results, workers: Pool, progress: Progres
     progress.begin("Proving the spec", 1)
     for trial in contenders[:_MOST_ATTEMPTS]:
         try:
-            proof = workers.run(prove, program, dispatch, kernel, trial.config, target, extent)
+            proof = _once(workers, prove, program, dispatch, kernel, trial.config, target, extent)
         except Rejection as failure:
             failures[trial.id] = str(failure)
             continue
@@ -56,10 +61,18 @@ def choose_spec(study: Study, results: Results, workers: Pool, progress: Progres
     return Spec(status="none", note=note, failures=failures)
 
 
+def _once(workers: Pool, function: Callable[..., T], *arguments: object) -> T:
+    """`workers.run`, through the cache."""
+    key = function.__name__, arguments, tools.describe()
+    return remembered(
+        function.__annotations__["return"], key, lambda: workers.run(function, *arguments), bool
+    )
+
+
 def write_spec(folder: Path, target: Target) -> None:
     """One spec for a program: the entries of the study in `folder`, and of those below it."""
     files = [folder / "results.json", *sorted(folder.glob(f"{OTHER_DISPATCHES}/*/results.json"))]
-    specs = [Results.model_validate_json(read_text(f)).spec for f in files if f.exists()]
+    specs = [Results.read(f).spec for f in files if f.exists()]
     entries = [spec.entry for spec in specs if spec and spec.entry]
     write_atomically(folder / "spec.mlir", render_spec(entries))
     flags = [spec_flag(folder / "spec.mlir", target)] if entries else []

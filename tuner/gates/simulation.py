@@ -14,7 +14,6 @@ from tuner.gates.coverage import written_parts
 from tuner.kernel.config import Config
 from tuner.kernel.kernel import Kernel, Role
 from tuner.reference.evaluation import Evaluation, Output, Scenario
-from tuner.reference.inputs import negative_offset
 from tuner.simulator.counts import Counts
 from tuner.simulator.launch import Simulation, simulate
 from tuner.simulator.program import decode
@@ -106,7 +105,7 @@ def _scenarios(kernel: Kernel, config: Config, timed: int) -> Iterator[Scenario]
     for extent in dynamic_extents(kernel, config, timed):
         yield _scenario(kernel, extent, timed=extent == timed)
     # Where a maximum is taken, padding with zeros shows only if every real value is below zero.
-    if offset := negative_offset(timed_evaluation(kernel, timed).function):
+    if offset := timed_evaluation(kernel, timed).negative_offset:
         yield replace(_scenario(kernel, timed, timed=False), offset=offset)
 
 

@@ -24,6 +24,9 @@ class Loop:
     role: Role
     extent: int | None  # None if dynamic.
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # The space looks loops up all the time.
+
     def __str__(self) -> str:
         return f"{self.name} ({'dynamic' if self.extent is None else self.extent})"
 

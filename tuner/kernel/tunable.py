@@ -32,6 +32,12 @@ class Tunable:
         """The one text that is lowered, simulated, timed and written to the test."""
         return _render(self.body, config, self.target)
 
+    def parts(self, config: Config) -> tuple[str, str]:
+        """The aliases and the function, with no target: an executable around it will have one."""
+        source = self.render(config).replace("hal.executable.target = #target, ", "")
+        aliases, keyword, rest = re.sub(r"#target = .*\n", "", source).partition("func.func")
+        return aliases.strip(), keyword + rest.rstrip()
+
 
 def _render(body: str, config: Config, target: Target) -> str:
     for site in set(_SITE_ALIAS.findall(body)) - config.ops.keys():

@@ -58,6 +58,7 @@ class Evaluation:
         self._filled: set[mlir.Value] = set()
         self._packed: set[mlir.Value] = set()  # Bindings of i4, which are placed as their bytes.
         self._uses = input_uses(function)
+        self.negative_offset = inputs.negative_offset(function)
 
         layout = str(mlir.find(function, "hal.interface.binding.subspan")[0].attributes["layout"])
         constants = re.search(r"constants = (\d+)", layout)

@@ -28,10 +28,9 @@ def write_reproducer(folder: Path, shrunk: Shrunk, extent: int, trials: Sequence
 
     worst = []
     if outcome.values:
-        expected, actual = outcome.values
-        for name, values in (("expected", expected), ("actual", actual)):
-            np.save(content := io.BytesIO(), values)
-            write_atomically(folder / f"{name}.npy", content.getvalue())
+        for name, content in zip(("expected", "actual"), outcome.values, strict=True):
+            write_atomically(folder / f"{name}.npy", content)
+        expected, actual = (np.load(io.BytesIO(content)) for content in outcome.values)
         with np.errstate(invalid="ignore"):
             error = np.nan_to_num(np.abs(expected - actual), nan=np.inf)
         for flat in np.argsort(-error, axis=None, kind="stable")[:_VALUES_SHOWN]:

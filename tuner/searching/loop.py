@@ -1,42 +1,48 @@
 """The ask-and-tell loop."""
 
+import math
 import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import optuna
 from optuna.trial import TrialState
 
 from tuner.device.finals import BASELINE
+from tuner.device.statistics import Median
 from tuner.device.timings import Clock
-from tuner.gates.pipeline import Outcome
 from tuner.kernel.config import Config
 from tuner.progress import Progress
+from tuner.sampling.sampler import ESTIMATE, LAG, ModelSampler, SpaceExhausted
 from tuner.searching.evaluator import Evaluated, Evaluator
-from tuner.searching.sampler import LegalSampler, SpaceExhausted
+from tuner.space.family import Point
 from tuner.space.space import Space
-from tuner.study.ranking import trials_of
+from tuner.study.ranking import calibration_of, device_failures
 from tuner.study.records import Record
-from tuner.study.results import ranked
+from tuner.study.results import LEADERS
 from tuner.study.study import Study
-from tuner.timing.estimate import estimate_us
 from tuner.verdict import Verdict
 
-# Trials under way at once. They are recorded in order, and each is proposed knowing only those
-# that are a whole window older, so the trials do not depend on which worker finishes first.
-_WINDOW = 16
+# Trials under way at once when there is no GPU. They are recorded in order, and each is proposed
+# knowing only those that are a whole window older, so up to this many workers give the same trials.
+_WINDOW = 8
 
 
 @dataclass(frozen=True)
 class _Running:
     trial: optuna.Trial
+    point: Point
     config: Config
     result: Future[Evaluated]
 
 
 class SearchLoop:
-    """`guide` is the clock whose fastest trials the sampler builds on; None is the estimate."""
+    """`guide` is the clock whose times the sampler models; None is the estimate.
+
+    The sampler's study is in memory. The one on disk gets each trial whole, in one transaction.
+    """
 
     def __init__(
         self,
@@ -51,15 +57,30 @@ class SearchLoop:
         self._study = study
         self._space = space
         self._evaluator = evaluator
-        self._guide = guide
+        self._guide = guide if guide and guide.card.kind == "gpu" else None
         self._progress = progress
-        self._window = max(_WINDOW, 2 * evaluator.slots)
+        if evaluator.bench and self._guide:
+            self._window = max(LAG, evaluator.slots + 1)
+        else:
+            self._window = _WINDOW if evaluator.slots <= _WINDOW else 2 * evaluator.slots
         self._running: deque[_Running] = deque()
-        self._sampler = study.candidates.sampler = LegalSampler(space, seed)
-        self._sampler.exclude(space.tunable.default)
+        self._sampler = ModelSampler(space, seed, lag=self._window)
+        self._asked = optuna.create_study(sampler=self._sampler)
+        self._weights = calibration_of(study, self._guide)
+        self._refuted = set(device_failures(study, self._guide))
         self._first_with_digest: dict[str, int] = {}
         for record in study.records:
-            self._sampler.exclude(record.config)
+            state, value, attrs = self._lesson(record)
+            point = study.points[record.id]
+            self._asked.add_trial(
+                optuna.create_trial(
+                    state=state,
+                    value=value,
+                    user_attrs=attrs,
+                    params=point,
+                    distributions=self._distributions(point),
+                )
+            )
             if record.digest:
                 self._first_with_digest.setdefault(record.digest, record.id)
 
@@ -77,7 +98,9 @@ class SearchLoop:
                         self._progress.note(f"The space has no more than {self._next_id} configs.")
                         trials = 0
                 if self._study.records and time.monotonic() > deadline:
-                    self._withdraw_unstarted()
+                    while self._running and self._running[-1].result.cancel():
+                        self._running.pop()
+                    trials = 0
                 if not self._running:
                     return
                 self._finish(self._running.popleft())
@@ -88,60 +111,81 @@ class SearchLoop:
     def _next_id(self) -> int:
         return len(self._study.records) + len(self._running)
 
+    def _distributions(self, point: Point) -> dict[str, Any]:
+        return {knob: self._sampler.distributions[knob] for knob in point}
+
     def _start(self, threads: ThreadPoolExecutor) -> bool:
-        id_, study, sampler = self._next_id, self._study, self._sampler
-        trial, config = study.candidates.ask(), self._space.tunable.default
-        if id_ != BASELINE:
-            settled = trials_of(study, self._guide)[: max(0, id_ - self._window + 1)]
-            sampler.leaders = [study.points[t.id] for t in ranked(settled) if study.points[t.id]]
+        id_ = self._next_id
+        if id_ == BASELINE:
+            config = self._space.tunable.default
+            point = self._space.locate(config) or {}  # IREE's default may lie outside the space.
+            self._asked.enqueue_trial(point)
+            trial = self._asked.ask(self._distributions(point))
+        else:
             try:
-                config = self._space.config(self._suggest(trial))
+                trial, point = self._sampler.suggest(self._asked)
             except SpaceExhausted:
-                study.candidates.tell(trial, state=TrialState.FAIL)
                 return False
-        elif point := self._space.locate(config):
-            sampler.force(point)
-            self._suggest(trial)
-        known = frozenset(self._first_with_digest)
-        result = threads.submit(self._evaluator.evaluate, id_, config, known)
-        self._running.append(_Running(trial, config, result))
+            config = self._space.config(point)
+        settled = self._study.records[: max(0, id_ - self._window + 1)]
+        times = [record.estimate_us or math.inf for record in settled]
+        bar, weights = (
+            sorted([*times, *[math.inf] * LEADERS])[LEADERS - 1],
+            self._study.subject.calibration,
+        )
+        result = threads.submit(
+            self._evaluator.evaluate, id_, config, lambda cost: cost.total(weights) < bar
+        )
+        self._running.append(_Running(trial, point, config, result))
         return True
-
-    def _suggest(self, trial: optuna.Trial) -> dict[str, int | str]:
-        point = dict(trial.relative_params)  # The sampler's, with the knobs of one family.
-        for knob in point:
-            trial.suggest_categorical(knob, self._space.domains[knob])
-        return point
-
-    def _withdraw_unstarted(self) -> None:
-        while self._running and self._running[-1].result.cancel():
-            self._study.candidates.tell(self._running.pop().trial, state=TrialState.FAIL)
 
     def _finish(self, running: _Running) -> None:
         evaluated, bench = running.result.result(), self._evaluator.bench
-        record = self._record(len(self._study.records), running.config, evaluated.outcome)
-        self._study.tell(running.trial, record, evaluated.outcome.executable)
+        record = self._record(len(self._study.records), running.config, evaluated)
+        point = running.point
+        self._study.add(record, point, self._distributions(point), evaluated.outcome.executable)
         verdict = record.verdict
         if bench and evaluated.timing and verdict is Verdict.OK:
             self._study.add_timings(bench.clock, [evaluated.timing])
             verdict = evaluated.timing.verdict
+            if self._guide and verdict is not Verdict.OK:
+                self._refuted.add(record.id)
+        state, value, attrs = self._lesson(record)
+        for name, attribute in attrs.items():
+            running.trial.set_user_attr(name, attribute)
+        self._asked.tell(running.trial, value, state)
         self._progress.advance(verdict)
 
-    def _record(self, id_: int, config: Config, outcome: Outcome) -> Record:
+    def _lesson(self, record: Record) -> tuple[TrialState, float | None, dict[str, float]]:
+        """What the sampler is told of a trial."""
+        if record.cost is None or record.id in self._refuted:
+            return TrialState.PRUNED, None, {}
+        if self._guide is None:
+            return TrialState.COMPLETE, record.estimate_us, {}
+        prior = {ESTIMATE: record.cost.total(self._weights)}
+        measured = self._study.measurements.get(self._guide.name)
+        if measured and record.id in measured.survey:
+            return (
+                TrialState.COMPLETE,
+                Median.of(measured.survey[record.id].samples_us).value,
+                prior,
+            )
+        return TrialState.FAIL, None, prior
+
+    def _record(self, id_: int, config: Config, evaluated: Evaluated) -> Record:
+        outcome, cost = evaluated.outcome, evaluated.cost
         record = Record(id=id_, config=config, verdict=outcome.verdict, reason=outcome.reason)
         executable, executed = outcome.executable, outcome.executed
         if executable is None:
             return record
         changes: dict[str, object] = {"digest": executable.digest, "launch": executable.launch}
-        # The worker could not know of the binaries that were under way beside it.
         first = self._first_with_digest.setdefault(executable.digest, id_)
         if first != id_:
             changes["verdict"] = Verdict.DUPLICATE
             changes["reason"] = f"it compiles to the same binary as trial {first}"
-        elif executed:
-            card = self._space.tunable.target.data
+        elif executed and cost:
             changes["bytes_touched"] = executed.bytes_touched
-            changes["estimate_us"] = estimate_us(
-                executed.counts, executed.bytes_touched, executable.launch, card
-            )
+            changes["registers"] = evaluated.registers
+            changes["cost"] = cost
+            changes["estimate_us"] = cost.total(self._study.subject.calibration)
         return record.model_copy(update=changes)

@@ -34,7 +34,7 @@ class Counts:
     chains: dict[Unit, int]  # How many of each run one after another, each needing the last.
     transactions: int  # Sectors of global memory that its subgroups ask for.
     bank_conflicts: int  # Extra passes through shared memory.
-    live_values: int  # The most 32-bit values that a thread carries into a block.
+    iterations: int  # Of the block that runs most often.
 
 
 class Traffic:

@@ -142,7 +142,7 @@ class Machine:
             },
             transactions=self._traffic.totals["transactions"],
             bank_conflicts=self._traffic.totals["bank_conflicts"],
-            live_values=max(block.carried_words for block in blocks),
+            iterations=max(self._workgroup_visits.values()),
         )
 
 

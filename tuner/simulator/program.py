@@ -42,7 +42,6 @@ class Block:
     exports: tuple[int, ...] = ()  # Results that other blocks read.
     instructions: Counter[Unit] = field(default_factory=Counter)
     chains: dict[Unit, int] = field(default_factory=dict)
-    carried_words: int = 0
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,8 @@ class Program:
 
 def decode(module: mlir.Module, entry: str) -> Program:
     """Raises `unsupported` for any op that is not in the tables."""
-    functions = mlir.find(module.operation, "llvm.func")
+    merged = mlir.without_repeats(module)  # A quarter of the ops, often.
+    functions = [op for op in mlir.body(merged) if op.name == "llvm.func"]
     function = next(op for op in functions if mlir.symbol(op) == entry)
     decoder = _Decoder(function)
     shared_sizes, tables = _globals(module)
@@ -127,7 +127,6 @@ class _Decoder:
 
     def _block(self, ir_block: Any) -> Block:
         block = Block(tuple(map(self._number, ir_block.arguments)))
-        block.carried_words = sum(_words(argument.type) for argument in ir_block.arguments)
         depths: dict[int, dict[Unit, int]] = {}
         *ops, terminator = (view.operation for view in ir_block.operations)
         for op in ops:
@@ -209,12 +208,6 @@ class _Decoder:
 def _terminator_reads(block: Block) -> list[int]:
     reads = [number for edge in block.edges for number in edge.arguments]
     return reads if block.condition is None else [*reads, block.condition]
-
-
-def _words(type_: mlir.Type) -> int:
-    if values.is_pointer(type_) or values.is_aggregate(type_):
-        return 2
-    return -(-values.size_in_bytes(type_) // 4)
 
 
 def _count(

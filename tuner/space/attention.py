@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,20 @@ from tuner.kernel.config import Config, OpConfig
 from tuner.kernel.kernel import Loop, Role, Site
 from tuner.kernel.tunable import Tunable
 from tuner.space.bases import BasisKnobs, divisors, powers_of_two
-from tuner.space.family import Choice, DeadEnd, Draw, Family, Point, peak_at
+from tuner.space.family import (
+    MOST_STEPS,
+    VECTORS,
+    Choice,
+    DeadEnd,
+    Draw,
+    Family,
+    Point,
+    Weight,
+    evenly,
+    peak_at,
+    tile_knob,
+)
 
-_VECTORS = (1, 2, 4, 8, 16)
 _LARGEST_PAGE_TILE = 64
 _LARGEST_KEY_TILE = 1024
 _LARGEST_QUERY_TILE = 64
@@ -21,11 +32,10 @@ _LARGEST_QUERY_TILE = 64
 # this compiles for many seconds and spills.
 _MOST_ELEMENTS = 256
 _USUAL_ELEMENTS = 128
-_MOST_STEPS = 256  # Of the key loop, where fewer will do. More are slow to run and to simulate.
 _DIFFERENT_LAYOUTS = 0.1  # How often PV spreads keys unlike QK, which costs a layout conversion.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Matmul:
     site: Site
     head: Loop | None  # The loop that is contiguous in memory: K1 for QK, N for PV.
@@ -75,7 +85,9 @@ class AttentionLanes(Family):
             *innermost(Role.N),
         ]
         self._tiles = {loop: self._tile_choices(loop) for loop in self._loops if loop in spread}
+        self._shared = [loop for loop in self._tiles if loop.role in (Role.M, Role.K2)]
         self._qk, self._pv = (self._matmul(site) for site in kernel.sites[1:3])
+        self._domains = self.domains()
 
     def _tile_choices(self, loop: Loop) -> tuple[int, ...]:
         if loop.role is Role.K1:
@@ -113,105 +125,109 @@ class AttentionLanes(Family):
             lanes=knobs("lane_basis", own, self._most_lanes),
         )
 
-    def _tile_knob(self, loop: Loop) -> str:
-        return f"{'partial_reduction' if loop.role.reduces else 'workgroup'}.{loop.name}"
-
     def _tiled(self) -> list[Loop]:
         return [loop for loop in self._tiles if loop.role is not Role.K1]
 
     def domains(self) -> dict[str, tuple[Choice, ...]]:
         domains: dict[str, tuple[Choice, ...]] = {
-            self._tile_knob(loop): self._tiles[loop] for loop in self._tiled()
+            tile_knob(loop): self._tiles[loop] for loop in self._tiled()
         }
         for matmul in (self._qk, self._pv):
             domains |= matmul.subgroups.domains() | matmul.lanes.domains()
             if matmul.head:
-                domains[matmul.vector_knob()] = _VECTORS
+                domains[matmul.vector_knob()] = VECTORS
         return domains
 
     def decide(self, draw: Draw) -> None:
-        qk, pv = self._qk, self._pv
+        qk, pv, point = self._qk, self._pv, draw.point
         alike = not draw.chance(_DIFFERENT_LAYOUTS)
+
+        def decide(menu: Callable[..., tuple[Sequence[Point], Weight]], *given: Hashable) -> None:
+            draw.decide_from((menu.__name__, *given), lambda: menu(draw, *given))
+
         draw.decide([{"subgroup_size": size} for size in draw.knobs["subgroup_size"]])
-        self._decide_subgroups(draw, alike)
-        self._decide_lanes(draw, qk, like=None)
-        self._decide_lanes(draw, pv, like=qk if alike else None)
+        decide(self._qk_subgroups, point["subgroup_size"])
+        decide(
+            self._pv_subgroups,
+            qk.subgroups.size(point),
+            alike and self._scores(qk.subgroups, point),
+        )
+        for matmul in (qk, pv):
+            like = alike and matmul is pv and self._scores(qk.lanes, point)
+            groups = tuple(matmul.subgroups.count(point, loop) for loop in matmul.lanes.counts)
+            decide(self._lanes, matmul, point["subgroup_size"], groups, like)
         for first, second in ((qk.subgroups, pv.subgroups), (qk.lanes, pv.lanes)):
-            draw.decide(first.orders())
-            matching = [
-                order
-                for order in draw.allowed(second.orders())
-                if self._shared_layout(second, draw.point | order)
-                == self._shared_layout(first, draw.point)
-            ]
-            draw.decide((alike and matching) or second.orders())
+            decide(self._orders, first, (), False)
+            decide(self._orders, second, second.chosen(point), alike and self._layout(first, point))
         for matmul in (qk, pv):
             if head := matmul.head:
-                knob, threads = matmul.vector_knob(), matmul.threads(draw.point, head)
-                vectors: list[Point] = [
-                    {knob: n} for n in _VECTORS if self._fits(head, threads * n)
-                ]
-                # Eight 16-bit elements are the widest load.
-                draw.decide(vectors, lambda option: peak_at(8, *option.values()))
-        self._decide_tiles(draw)
+                decide(self._vectors, matmul, matmul.threads(point, head))
+        spans = tuple(max(m.span(point, loop) for m in (qk, pv)) for loop in self._tiled())
+        threads = tuple(math.prod(m.threads(point, x) for x in self._tiles) for m in (qk, pv))
+        decide(self._tile_options, spans, threads)
 
-    def _shared(self) -> list[Loop]:
-        return [loop for loop in self._tiles if loop.role in (Role.M, Role.K2)]
+    def _scores(self, knobs: BasisKnobs, point: Point) -> tuple[int, ...]:
+        """How many ways the scores, which pass from QK to PV, are split along each loop."""
+        return tuple(knobs.count(point, loop) for loop in self._shared)
 
-    def _shared_layout(self, knobs: BasisKnobs, point: Point) -> list[tuple[int, int]]:
-        """How the scores, which pass from QK to PV, are spread."""
-        spread = dict(zip(knobs.mapped, knobs.basis(point).spread, strict=True))
-        return [spread[loop] for loop in self._shared()]
+    def _layout(self, knobs: BasisKnobs, point: Point) -> Hashable:
+        strides = knobs.strides(point)
+        return self._scores(knobs, point), tuple(strides.get(loop) for loop in self._shared)
 
-    def _decide_subgroups(self, draw: Draw, alike: bool) -> None:
-        qk, pv = self._qk.subgroups, self._pv.subgroups
-        options = [
-            split | {"workgroup_size": qk.size(split) * draw.point["subgroup_size"]}
-            for split in qk.splits(self._most_subgroups)
-        ]
-        per_size = Counter(option["workgroup_size"] for option in options)
+    def _repeated_work(self, knobs: BasisKnobs, option: Point) -> float:
+        """Splitting a head loop repeats work, or adds a barrier to every step."""
+        return (knobs.size(option) / math.prod(self._scores(knobs, option))) ** 2
 
-        def weight(knobs: BasisKnobs, option: Point) -> float:
-            """Splitting a head loop repeats work, or adds a barrier to every step."""
-            heads = [loop for loop in knobs.counts if loop not in self._shared()]
-            return 1 / math.prod(knobs.count(option, loop) for loop in heads) ** 2
+    def _qk_subgroups(self, draw: Draw, lanes: int) -> tuple[list[Point], Weight]:
+        knobs = self._qk.subgroups
+        splits = knobs.splits(self._most_subgroups)
+        per_size = Counter(map(knobs.size, splits))
+        return (
+            [split | {"workgroup_size": knobs.size(split) * lanes} for split in splits],
+            lambda o: 1 / self._repeated_work(knobs, o) / per_size[knobs.size(o)] ** 0.5,
+        )
 
-        draw.decide(options, lambda o: weight(qk, o) / per_size[o["workgroup_size"]] ** 0.5)
-        same_size = [
-            s for s in pv.splits(self._most_subgroups) if pv.size(s) == qk.size(draw.point)
-        ]
-        matching = [s for s in draw.allowed(same_size) if self._same_counts(pv, s, qk, draw.point)]
-        draw.decide((alike and matching) or same_size, lambda option: weight(pv, option))
+    def _pv_subgroups(self, draw: Draw, size: int, like: Hashable) -> tuple[list[Point], Weight]:
+        knobs = self._pv.subgroups
+        options = draw.allowed([split for split in knobs.splits(size) if knobs.size(split) == size])
+        matching = [option for option in options if self._scores(knobs, option) == like]
+        return matching or options, lambda option: 1 / self._repeated_work(knobs, option)
 
-    def _same_counts(self, a: BasisKnobs, a_point: Point, b: BasisKnobs, b_point: Point) -> bool:
-        return all(a.count(a_point, loop) == b.count(b_point, loop) for loop in self._shared())
+    def _lanes(
+        self, draw: Draw, matmul: _Matmul, size: int, groups: tuple[int, ...], like: Hashable
+    ) -> tuple[list[Point], Weight]:
+        knobs = matmul.lanes
+        subgroups = dict(zip(knobs.counts, groups, strict=True))
+        options = draw.allowed(knobs.splits(size, lambda x, n: self._fits(x, n * subgroups[x])))
+        matching = [option for option in options if like and self._scores(knobs, option) == like]
+        return matching or options, lambda option: knobs.size(option) ** 6  # Idle lanes rarely pay.
 
-    def _decide_lanes(self, draw: Draw, matmul: _Matmul, like: _Matmul | None) -> None:
-        lanes = matmul.lanes
-        options = [
-            split
-            for split in draw.allowed(list(lanes.splits(draw.point["subgroup_size"])))
-            if all(self._fits(loop, matmul.span(draw.point | split, loop)) for loop in lanes.counts)
-        ]
-        matching = [
-            s for s in options if like and self._same_counts(lanes, s, like.lanes, draw.point)
-        ]
-        draw.decide(
-            matching or options, lambda option: lanes.size(option) ** 6
-        )  # Idle lanes rarely pay.
+    def _orders(
+        self, draw: Draw, knobs: BasisKnobs, counts: tuple[int, ...], like: Hashable
+    ) -> tuple[list[Point], Weight]:
+        options = draw.allowed(knobs.orders())
+        point: Point = dict(zip(map(knobs.knob, knobs.counts), counts, strict=False))
+        matching = [o for o in options if like and self._layout(knobs, point | o) == like]
+        return matching or options, evenly
 
-    def _decide_tiles(self, draw: Draw) -> None:
+    def _vectors(self, draw: Draw, matmul: _Matmul, threads: int) -> tuple[list[Point], Weight]:
+        sizes = [n for n in VECTORS if matmul.head and self._fits(matmul.head, threads * n)]
+        # Eight 16-bit elements are the widest load.
+        return [{matmul.vector_knob(): n} for n in sizes], lambda o: peak_at(8, *o.values())
+
+    def _tile_options(
+        self, draw: Draw, widths: tuple[int, ...], threads: tuple[int, ...]
+    ) -> tuple[list[Point], Weight]:
         matmuls, tiled = (self._qk, self._pv), self._tiled()
-        spans = {loop: max(m.span(draw.point, loop) for m in matmuls) for loop in tiled}
+        spans = dict(zip(tiled, widths, strict=True))
         per_loop = [
             [tile for tile in self._tiles[loop] if (tile or loop.extent or 1) % spans[loop] == 0]
             for loop in tiled
         ]
-        knobs = [self._tile_knob(loop) for loop in tiled]
+        knobs = [tile_knob(loop) for loop in tiled]
         options = draw.allowed(
             [dict(zip(knobs, tiles, strict=True)) for tiles in itertools.product(*per_loop)]
         )
-        threads = [math.prod(m.threads(draw.point, loop) for loop in self._loops) for m in matmuls]
 
         def elements(option: Point) -> float:
             return max(
@@ -228,7 +244,7 @@ class AttentionLanes(Family):
             return (0.02 if too_wide else 1) * min(1, _USUAL_ELEMENTS / elements(option)) ** 2
 
         # A workload may pin knobs so that every choice is large. The smallest is then allowed.
-        pinned = any(draw.knobs[knob] != values for knob, values in self.domains().items())
+        pinned = any(draw.knobs[knob] != values for knob, values in self._domains.items())
         most = max(_MOST_ELEMENTS, min(map(elements, options), default=0) if pinned else 0)
         options = [option for option in options if elements(option) <= most]
 
@@ -238,12 +254,12 @@ class AttentionLanes(Family):
                 (k.extent or 1) / (self._tile(option, k) or k.extent or 1) for k in keys
             )
 
-        longest = max(_MOST_STEPS, min(map(steps, options), default=0))
-        draw.decide([option for option in options if steps(option) <= longest], weight)
+        longest = max(MOST_STEPS, min(map(steps, options), default=0))
+        return [option for option in options if steps(option) <= longest], weight
 
     def _tile(self, point: Point, loop: Loop) -> int:
         """A loop without a knob advances by one, except for the head loops, which stay whole."""
-        return int(point.get(self._tile_knob(loop), 0 if loop.role in (Role.K1, Role.N) else 1))
+        return int(point.get(tile_knob(loop), 0 if loop.role in (Role.K1, Role.N) else 1))
 
     def ops(self, point: Point) -> dict[str, OpConfig]:
         tiles = [(loop.role.reduces, self._tile(point, loop)) for loop in self._loops]
@@ -260,7 +276,7 @@ class AttentionLanes(Family):
         for loop in self._tiled():
             tiles = attention.partial_reduction if loop.role.reduces else attention.workgroup
             tile = tiles[self._loops.index(loop)] if tiles else 0
-            point[self._tile_knob(loop)] = tile if loop.role.reduces else tile or loop.extent or 0
+            point[tile_knob(loop)] = tile if loop.role.reduces else tile or loop.extent or 0
         for matmul in (self._qk, self._pv):
             op = config.of(matmul.site)
             if not (op.subgroup_basis and op.lane_basis and op.thread):

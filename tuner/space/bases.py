@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from tuner.kernel.config import Basis
@@ -19,7 +20,7 @@ def divisors(extent: int, most: int) -> tuple[int, ...]:
     return tuple(size for size in range(1, min(extent, most) + 1) if extent % size == 0)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class BasisKnobs:
     """The knobs of one basis, such as `qk.lane_basis.page` and `qk.lane_basis.order`."""
 
@@ -40,11 +41,20 @@ class BasisKnobs:
         counts = {self.knob(loop): choices for loop, choices in self.counts.items()}
         return {**counts, self.order_knob: tuple(map(",".join, orders))}
 
-    def splits(self, most: int) -> Iterator[Point]:
-        """Every choice of counts with a product up to `most`."""
-        for counts in itertools.product(*self.counts.values()):
-            if math.prod(counts) <= most:
-                yield dict(zip(map(self.knob, self.counts), counts, strict=True))
+    @cached_property
+    def _knobs(self) -> list[str]:
+        return [self.knob(loop) for loop in self.counts]
+
+    def chosen(self, point: Mapping[str, Any]) -> tuple[int, ...]:
+        return tuple([point.get(knob, 1) for knob in self._knobs])
+
+    def splits(self, most: int, fits: Callable[[Loop, int], bool] = lambda *_: True) -> list[Point]:
+        """Every choice of counts that fit their loops, with a product up to `most`."""
+        choices = [[n for n in counts if fits(loop, n)] for loop, counts in self.counts.items()]
+        combinations = (
+            counts for counts in itertools.product(*choices) if math.prod(counts) <= most
+        )
+        return [dict(zip(self._knobs, counts, strict=True)) for counts in combinations]
 
     def orders(self) -> list[Point]:
         return [{self.order_knob: order} for order in self.domains()[self.order_knob]]
@@ -53,13 +63,20 @@ class BasisKnobs:
         return point.get(self.knob(loop), 1)
 
     def size(self, point: Mapping[str, Any]) -> int:
-        return math.prod(self.count(point, loop) for loop in self.counts)
+        return math.prod(self.chosen(point))
 
     def spread_order(self, point: Mapping[str, Any]) -> list[Loop]:
         """The loops that are really spread, slowest first."""
         order = point[self.order_knob].split(",")
         spread = [loop for loop in self.counts if self.count(point, loop) > 1]
         return sorted(spread, key=lambda loop: order.index(loop.name))
+
+    def strides(self, point: Mapping[str, Any]) -> dict[Loop, int]:
+        """For each loop that is spread, the distance between its neighbouring ids."""
+        strides, stride = {}, 1
+        for loop in reversed(self.spread_order(point)):
+            strides[loop], stride = stride, stride * self.count(point, loop)
+        return strides
 
     def basis(self, point: Point) -> Basis:
         # Loops that are not spread keep their own axis, so equal layouts get equal text.

@@ -3,20 +3,33 @@
 import math
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from tuner.kernel.config import Config, OpConfig
+from tuner.kernel.kernel import Loop
 from tuner.kernel.tunable import Tunable
 
 Choice = int | str
 Point = dict[str, Choice]
 
 _MUTATION_RATE = 0.2  # For each decision of a draw.
+_MOST_MENUS = 5000
+VECTORS = (1, 2, 4, 8, 16)
+MOST_STEPS = 256  # Of a reduction loop, where fewer will do. More are slow to run and to simulate.
 
 
 class DeadEnd(Exception):
     """The decisions made so far leave no option for the next."""
+
+
+Weight = Callable[[Any], float]
+Menus = dict[Hashable, tuple[list[Point], list[float]]]
+
+
+def evenly(option: Point) -> float:
+    return 1
 
 
 class Draw:
@@ -24,12 +37,17 @@ class Draw:
     finds legal configs without listing the space, and repairs a parent around a change."""
 
     def __init__(
-        self, knobs: Mapping[str, Sequence[Choice]], rng: random.Random, parent: Point | None
+        self,
+        knobs: Mapping[str, Sequence[Choice]],
+        rng: random.Random,
+        parent: Point | None,
+        menus: Menus,
     ) -> None:
         self.point: dict[str, Any] = {}
         self.parent = parent
         self.knobs = knobs
         self._rng = rng
+        self._menus = menus
 
     def allowed(self, options: Sequence[Point]) -> list[Point]:
         return [o for o in options if all(value in self.knobs[knob] for knob, value in o.items())]
@@ -37,31 +55,43 @@ class Draw:
     def chance(self, probability: float) -> bool:
         return self._rng.random() < probability
 
-    def decide(
-        self, options: Sequence[Point], weight: Callable[[Any], float] = lambda option: 1.0
-    ) -> None:
+    def decide(self, options: Sequence[Point], weight: Weight = evenly) -> None:
         """Set some knobs to one of `options`. `weight` says how promising each is."""
         options = self.allowed(options)
+        self._pick(options, list(map(weight, options)))
+
+    def decide_from(
+        self, key: Hashable, menu: Callable[[], tuple[Sequence[Point], Weight]]
+    ) -> None:
+        """The same for options that are slow to list. `key` is all that they depend on."""
+        if key not in self._menus:
+            if len(self._menus) > _MOST_MENUS:
+                self._menus.clear()
+            options, weight = menu()
+            options = self.allowed(options)
+            self._menus[key] = options, list(map(weight, options))
+        self._pick(*self._menus[key])
+
+    def _pick(self, options: list[Point], weights: list[float]) -> None:
         if not options:
             raise DeadEnd
-        weights = [weight(option) for option in options]
         if self.parent is not None:
-            distances = [_distance(option, self.parent) for option in options]
-            if self.chance(_MUTATION_RATE):
-                closeness = [0.5**d if d else 1e-9 for d in distances]
-            else:
-                closeness = [0.02**d if d or 0 not in distances else 1e9 for d in distances]
+            mutates = self.chance(_MUTATION_RATE)
+            inherited = {knob: self.parent.get(knob, "") for knob in options[0]}
+            if not mutates and inherited in options:
+                self.point |= inherited
+                return
+            distances = (sum(map(_distance, o.values(), inherited.values())) for o in options)
+            closeness = ((0.5 if mutates else 0.02) ** d if d else 1e-9 for d in distances)
             weights = [w * c + 1e-300 for w, c in zip(weights, closeness, strict=True)]
         self.point |= self._rng.choices(options, weights)[0]
 
 
-def _distance(option: Point, parent: Point) -> float:
-    def between(a: Choice, b: Choice) -> float:
-        if isinstance(a, int) and isinstance(b, int) and a and b:
-            return abs(math.log2(a / b))
-        return float(a != b)
-
-    return sum(between(value, parent[knob]) for knob, value in option.items() if knob in parent)
+@cache
+def _distance(a: Choice, b: Choice) -> float:
+    if isinstance(a, int) and isinstance(b, int) and a and b:
+        return abs(math.log2(a / b))
+    return float(a != b)
 
 
 class Family(ABC):
@@ -86,6 +116,10 @@ class Family(ABC):
     @abstractmethod
     def locate(self, config: Config) -> Point:
         """The knobs that come closest to `config`. The caller checks that they match."""
+
+
+def tile_knob(loop: Loop) -> str:
+    return f"{'partial_reduction' if loop.role.reduces else 'workgroup'}.{loop.name}"
 
 
 def peak_at(best: float, value: float) -> float:

@@ -10,14 +10,22 @@ from tuner.kernel.config import Basis, Config, OpConfig
 from tuner.kernel.kernel import Loop, Site
 from tuner.kernel.tunable import Tunable
 from tuner.space.bases import BasisKnobs, divisors, powers_of_two
-from tuner.space.family import Choice, DeadEnd, Draw, Family, Point, peak_at
+from tuner.space.family import (
+    MOST_STEPS,
+    VECTORS,
+    Choice,
+    DeadEnd,
+    Draw,
+    Family,
+    Point,
+    peak_at,
+    tile_knob,
+)
 
-_VECTORS = (1, 2, 4, 8, 16)
 _LARGEST_ROW_TILE = 32
 _LARGEST_STEP = 1 << 15
 # Elements that a thread holds in one step. Far larger vectors make the compiler seem to hang.
 _MOST_ELEMENTS = 64
-_MOST_STEPS = 256
 
 
 class ReductionLanes(Family):
@@ -54,15 +62,15 @@ class ReductionLanes(Family):
         return all(self._fits(loop, self._span(point, loop)) for loop in self._tiles)
 
     def domains(self) -> dict[str, tuple[Choice, ...]]:
-        tiles = {_tile_knob(loop): choices for loop, choices in self._tiles.items()}
+        tiles = {tile_knob(loop): choices for loop, choices in self._tiles.items()}
         bases = self._subgroups.domains() | self._lanes.domains()
-        return {**tiles, **bases, self._vector_knob: _VECTORS}
+        return {**tiles, **bases, self._vector_knob: VECTORS}
 
     def decide(self, draw: Draw) -> None:
         draw.decide([{"subgroup_size": size} for size in draw.knobs["subgroup_size"]])
         size, subgroups, lanes = draw.point["subgroup_size"], self._subgroups, self._lanes
         contiguous = self._contiguous or self._loops[-1]
-        splits = list(lanes.splits(size))
+        splits = lanes.splits(size)
         # Idle lanes rarely pay, and lanes along the contiguous loop make the loads coalesce.
         draw.decide(splits, lambda o: lanes.size(o) ** 6 * lanes.count(o, contiguous))
         options = [
@@ -74,7 +82,7 @@ class ReductionLanes(Family):
         draw.decide(options, lambda option: 1 / per_size[option["workgroup_size"]])
         draw.decide(subgroups.orders())
         draw.decide(lanes.orders())
-        vectors: list[Point] = [{self._vector_knob: n} for n in _VECTORS]
+        vectors: list[Point] = [{self._vector_knob: n} for n in VECTORS]
         fitting = [vector for vector in vectors if self._all_fit(draw.point | vector)]
         draw.decide(fitting, lambda option: peak_at(6, *option.values()))
 
@@ -83,7 +91,7 @@ class ReductionLanes(Family):
             for loop, tiles in self._tiles.items()
         ]
         knobs, threads = (
-            list(map(_tile_knob, self._tiles)),
+            list(map(tile_knob, self._tiles)),
             subgroups.size(draw.point) * lanes.size(draw.point),
         )
         tiles = draw.allowed(
@@ -95,13 +103,13 @@ class ReductionLanes(Family):
 
         def steps(option: Point) -> float:
             reduced = [loop for loop in self._tiles if loop.role.reduces]
-            return math.prod(max(1, (x.extent or 1) / int(option[_tile_knob(x)])) for x in reduced)
+            return math.prod(max(1, (x.extent or 1) / int(option[tile_knob(x)])) for x in reduced)
 
         # A workload may pin knobs so that every choice is large. The smallest is then allowed.
         most = max(_MOST_ELEMENTS, min(map(elements, tiles), default=0))
         draw.decide(
             [option for option in tiles if elements(option) <= most],
-            lambda option: peak_at(8, elements(option)) * min(1, _MOST_STEPS / steps(option)) ** 4,
+            lambda option: peak_at(8, elements(option)) * min(1, MOST_STEPS / steps(option)) ** 4,
         )
 
     def ops(self, point: Point) -> dict[str, OpConfig]:
@@ -122,7 +130,7 @@ class ReductionLanes(Family):
             counts = tuple(knobs.count(point, loop) for loop in twins)
             return Basis(counts=counts, mapping=tuple(range(len(twins))))
 
-        tiles = [(loop.role.reduces, int(point.get(_tile_knob(loop), 1))) for loop in twins]
+        tiles = [(loop.role.reduces, int(point.get(tile_knob(loop), 1))) for loop in twins]
         step = tuple(tile if reduces else 0 for reduces, tile in tiles)
         reduces, is_root = any(x.role.reduces for x in site.loops), site is self.tunable.kernel.root
         vector = int(point[self._vector_knob])
@@ -142,13 +150,9 @@ class ReductionLanes(Family):
         point = self._subgroups.locate(op.subgroup_basis) | self._lanes.locate(op.lane_basis)
         for loop in self._tiles:
             tiles = op.step if loop.role.reduces else op.workgroup
-            point[_tile_knob(loop)] = tiles[self._loops.index(loop)]
+            point[tile_knob(loop)] = tiles[self._loops.index(loop)]
         vector = op.thread[self._loops.index(self._contiguous)] if self._contiguous else 1
         return point | {self._vector_knob: vector}
-
-
-def _tile_knob(loop: Loop) -> str:
-    return f"{'partial_reduction' if loop.role.reduces else 'workgroup'}.{loop.name}"
 
 
 def _tile_choices(loop: Loop) -> tuple[int, ...]:

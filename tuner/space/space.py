@@ -3,6 +3,7 @@
 import contextlib
 import random
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from tuner.errors import TunerError, unknown_name
@@ -11,7 +12,8 @@ from tuner.gates.rules import check_rules
 from tuner.kernel.config import Config, same_distribution
 from tuner.kernel.tunable import Tunable
 from tuner.space.attention import AttentionLanes
-from tuner.space.family import Choice, DeadEnd, Draw, Family, Point
+from tuner.space.family import Choice, DeadEnd, Draw, Family, Menus, Point
+from tuner.space.features import features_of
 from tuner.space.matrix import AttentionMatrices
 from tuner.space.reduction import ReductionLanes
 from tuner.verdict import Rejection
@@ -22,6 +24,8 @@ class Space:
 
     A point has the knobs of one family, and `family`, `subgroup_size` and `workgroup_size`.
     """
+
+    draws_per_batch = 96
 
     def __init__(self, tunable: Tunable, restrictions: Mapping[str, Sequence[Any]]) -> None:
         self.tunable = tunable
@@ -40,6 +44,8 @@ class Space:
         }
         for family in families:
             self.domains |= family.domains()
+        self._menus: Menus = {}
+        self._described = lru_cache(4 * self.draws_per_batch)(self._describe)
         self.knobs = dict(self.domains)
         for name, values in restrictions.items():
             self._restrict(name, values)
@@ -53,6 +59,16 @@ class Space:
             options=default.options,
             decomposition=default.decomposition,
         )
+
+    def key(self, point: Point) -> str:
+        return self._described(tuple(point.items()))[0]
+
+    def features(self, point: Point) -> list[float]:
+        return self._described(tuple(point.items()))[1]
+
+    def _describe(self, knobs: tuple[tuple[str, Choice], ...]) -> tuple[str, list[float]]:
+        config = self.config(dict(knobs))
+        return config.model_dump_json(), features_of(self.tunable.kernel, config)
 
     def locate(self, config: Config) -> Point | None:
         """The point that distributes the work as `config` does, if there is one."""
@@ -73,7 +89,7 @@ class Space:
             parent, name = None, rng.choices(names, weights)[0]
         else:
             name = parent["family"]
-        draw = Draw(self.knobs, rng, parent)
+        draw = Draw(self.knobs, rng, parent, self._menus)
         draw.point["family"] = name
         try:
             self._families[str(name)].decide(draw)

@@ -5,6 +5,7 @@ import statistics
 from tuner.device.finals import BASELINE
 from tuner.device.statistics import Median, drift, rank_correlation
 from tuner.device.timings import Clock, Timing
+from tuner.study.cost import Cost, calibrated
 from tuner.study.records import Record
 from tuner.study.results import Measurement, Results, Samples, Trial, ranked
 from tuner.study.study import Measurements, Study
@@ -35,7 +36,7 @@ def results_of(study: Study, clock: Clock | None) -> Results:
         compiled_for=study.tunable.target.arch,
         toolchain=subject.toolchain,
         ranking="measured" if measured else "estimated",
-        timed_by=_timed_by(clock, study.tunable.target.data.card),
+        timed_by=_timed_by(clock, study.tunable.target.data.card, subject.calibration is not None),
         measurement=_measurement(study, measured, order) if measured else None,
         baseline=trials[BASELINE],
         best=order[0] if order else None,
@@ -54,13 +55,24 @@ def device_failures(study: Study, clock: Clock | None) -> dict[int, tuple[Clock,
     }
 
 
+def calibration_of(study: Study, clock: Clock | None) -> Cost | None:
+    """The weights that bring the estimate nearest to a GPU's timings, if it has enough."""
+    measured = _measurements(study, clock)
+    if measured is None or measured.clock.card.kind != "gpu":
+        return None
+    timed = [(study.records[id_].cost, t.samples_us) for id_, t in measured.survey.items()]
+    pairs = [(cost, Median.of(samples).value) for cost, samples in timed if cost and samples]
+    return calibrated([cost for cost, _ in pairs], [time for _, time in pairs])
+
+
 def _measurements(study: Study, clock: Clock | None) -> Measurements | None:
     return study.measurements.get(clock.name, Measurements(clock)) if clock else None
 
 
-def _timed_by(clock: Clock | None, card: str) -> str:
+def _timed_by(clock: Clock | None, card: str, is_calibrated: bool) -> str:
     if clock is None:
-        return f"estimated for {card} from the simulator's counts, not measured"
+        weights = " and another study's timings" if is_calibrated else ""
+        return f"estimated for {card} from the simulator's counts{weights}, not measured"
     if clock.card.kind == "cpu":
         return "measured on the CPU as a rehearsal, which says nothing about any GPU"
     return f"measured on {clock.name}"
@@ -69,7 +81,13 @@ def _timed_by(clock: Clock | None, card: str) -> str:
 def _trial(
     record: Record, measured: Measurements | None, failure: tuple[Clock, Timing] | None
 ) -> Trial:
-    trial = Trial(id=record.id, config=record.config, verdict=record.verdict, reason=record.reason)
+    trial = Trial(
+        id=record.id,
+        config=record.config,
+        verdict=record.verdict,
+        reason=record.reason,
+        registers=record.registers,
+    )
     if failure:
         clock, timing = failure
         reason = f"the simulator passed it, but on {clock.card.name}, {timing.reason}"
@@ -111,5 +129,6 @@ def _measurement(study: Study, measured: Measurements, order: list[Trial]) -> Me
         estimate_correlation=rank_correlation(
             [study.records[i].estimate_us or 0 for i in surveyed], list(surveyed.values())
         ),
+        calibration=calibration_of(study, measured.clock),
         disagreements=tuple(sorted(device_failures(study, measured.clock))),
     )

@@ -5,6 +5,8 @@ from pydantic import BaseModel, ConfigDict
 from tuner.device.executable import Launch
 from tuner.kernel.config import Config
 from tuner.kernel.kernel import Supplied
+from tuner.study.cost import Cost
+from tuner.toolchain.registers import Registers
 from tuner.verdict import Verdict
 
 FORMAT = 1
@@ -29,6 +31,7 @@ class Subject(BaseModel):
     program_file: str | None  # Its copy in the study's folder.
     program_digest: str | None
     skipped: dict[str, str]
+    calibration: Cost | None = None  # The weights of its estimates, from another study's timings.
 
     def difference(self, other: "Subject") -> str | None:
         """How this subject differs from `other`, as in "target sm_80, not gfx942"."""
@@ -41,6 +44,8 @@ class Subject(BaseModel):
         for key, value in ours.items():
             if theirs.get(key) != value:
                 return f"{key} {value}, not {theirs.get(key)}"
+        if self.calibration != other.calibration:
+            return "another --calibration"
         if self.supplied != other.supplied:
             return "other --input values"
         same = (self.body, self.program_digest) == (other.body, other.program_digest)
@@ -58,5 +63,7 @@ class Record(BaseModel):
     reason: str
     digest: str | None = None  # Of its binary, if it compiled.
     launch: Launch | None = None
+    registers: Registers | None = None
+    cost: Cost | None = None
     estimate_us: float | None = None
     bytes_touched: int | None = None

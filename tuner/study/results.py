@@ -1,14 +1,21 @@
 """`results.json`. `docs/formats.md` describes each field."""
 
+from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tuner.device.statistics import Median
 from tuner.device.timer import Cache, Card
+from tuner.errors import TunerError
+from tuner.files import read_text
 from tuner.kernel.config import Config
 from tuner.program.spec import SpecEntry
+from tuner.study.cost import Cost
+from tuner.toolchain.registers import Registers
 from tuner.verdict import Verdict
+
+LEADERS = 5  # The trials that a summary shows.
 
 
 class _Frozen(BaseModel):
@@ -30,6 +37,7 @@ class Trial(_Frozen):
     reason: str
     time_us: float | None = None
     samples: Samples | None = None
+    registers: Registers | None = None
 
 
 class Measurement(_Frozen):
@@ -41,6 +49,7 @@ class Measurement(_Frozen):
     drift_in_finals: float | None
     drift_since_survey: float | None
     estimate_correlation: float | None
+    calibration: Cost | None  # The estimate's weights, fitted to these timings.
     disagreements: tuple[int, ...]  # Trials that the simulator passed and the device did not.
 
 
@@ -72,6 +81,17 @@ class Results(_Frozen):
     skipped: dict[str, str] = {}  # Dispatches of the program, each with the reason.
     # The program's further dispatches, as `search` returns them. Each has its own file.
     others: tuple["Results", ...] = Field(default=(), exclude=True)
+
+    @classmethod
+    def read(cls, path: Path) -> "Results":
+        try:
+            return cls.model_validate_json(read_text(path))
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            raise TunerError(
+                f"{path} is not a results file of format 1: {where} {first['msg']}"
+            ) from None
 
     def beats_baseline(self, trial: Trial) -> bool:
         if trial.time_us is None or self.baseline.time_us is None:

@@ -76,8 +76,6 @@ class Study:
         for trial in self.candidates.get_trials(deepcopy=False):
             if trial.state in (TrialState.COMPLETE, TrialState.PRUNED):
                 self._remember(Record.model_validate(trial.user_attrs["record"]), trial)
-            elif trial.state is TrialState.RUNNING:  # Interrupted; it will be proposed again.
-                self.candidates.tell(trial.number, state=TrialState.FAIL)
         timed = [
             trial
             for name in optuna.get_all_study_names(self._storage)
@@ -123,15 +121,27 @@ class Study:
             )
         return Program(str(path), content)
 
-    def tell(self, trial: optuna.Trial, record: Record, executable: Executable | None) -> None:
-        """Finish a trial that `candidates.ask` gave."""
+    def add(
+        self,
+        record: Record,
+        point: dict[str, Any],
+        distributions: dict[str, Any],
+        executable: Executable | None,
+    ) -> None:
+        """The binary first, and then the trial in one transaction: it is there whole, or not."""
         if executable and record.verdict is Verdict.OK:
             write_atomically(
-                self._binary(executable.digest), gzip.compress(executable.code, 6, mtime=0)
+                self._binary(executable.digest), gzip.compress(executable.code, 3, mtime=0)
             )
-        trial.set_user_attr("record", record.model_dump(mode="json", exclude_defaults=True))
-        state = TrialState.PRUNED if record.estimate_us is None else TrialState.COMPLETE
-        self._remember(record, self.candidates.tell(trial, record.estimate_us, state))
+        trial = optuna.create_trial(
+            state=TrialState.PRUNED if record.estimate_us is None else TrialState.COMPLETE,
+            value=record.estimate_us,
+            params=point,
+            distributions=distributions,
+            user_attrs={"record": record.model_dump(mode="json", exclude_defaults=True)},
+        )
+        self.candidates.add_trial(trial)
+        self._remember(record, trial)
 
     def add_timings(self, clock: Clock, timings: Sequence[Timing], *, finals: bool = False) -> None:
         measured = optuna.create_study(

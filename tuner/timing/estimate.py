@@ -1,14 +1,18 @@
-"""A run time guessed from the simulator's counts. `docs/architecture.md` describes the model."""
+"""A run time guessed from the simulator's counts. `docs/performance.md` describes the model."""
 
 import math
 
 from tuner.device.executable import Launch
-from tuner.simulator.counts import SECTOR_BYTES, Counts, Unit
+from tuner.gates.simulation import Executed
+from tuner.simulator.counts import SECTOR_BYTES, Unit
+from tuner.study.cost import Cost
+from tuner.toolchain.registers import Registers
 from tuner.toolchain.target import CardData
 
 _LAUNCH_US = 1.5
 _SCHEDULERS = 4  # In a compute unit, each issuing for one subgroup at a time.
 _L1_BYTES_PER_CYCLE = 64
+_REGISTER_GRANULE = 8
 
 # Cycles that an instruction of 32 lanes holds its scheduler, and cycles until its result is ready.
 _ISSUE = {
@@ -30,20 +34,40 @@ _LATENCY = {
 }
 
 
-def estimate_us(counts: Counts, bytes_touched: int, launch: Launch, card: CardData) -> float:
-    threads, workgroups = math.prod(launch.block), math.prod(launch.grid)
+def resident_workgroups(registers: Registers | None, launch: Launch, card: CardData) -> int:
+    """How many fit on a compute unit at once."""
+    threads = math.prod(launch.block)
+    allocated = -(-registers.used // _REGISTER_GRANULE) * _REGISTER_GRANULE if registers else 0
     fit = min(
         card.threads_per_unit // threads,
         card.shared_bytes_per_unit // max(launch.shared_bytes, 1),
+        card.registers_per_unit // max(allocated * threads, 1),
     )
-    resident = max(1, min(fit, math.ceil(workgroups / card.compute_units)))
-    waves = math.ceil(workgroups / (resident * card.compute_units))
+    return max(1, fit)
 
+
+def cost_of(
+    executed: Executed, registers: Registers | None, launch: Launch, card: CardData
+) -> Cost:
+    counts, threads, workgroups = executed.counts, math.prod(launch.block), math.prod(launch.grid)
+    fit = resident_workgroups(registers, launch, card)
+    resident = min(fit, math.ceil(workgroups / card.compute_units))
+    waves = math.ceil(workgroups / (resident * card.compute_units))
     subgroups_per_scheduler = math.ceil(resident * threads / launch.subgroup_size / _SCHEDULERS)
+
     issue = sum(counts.instructions[unit] * cycles for unit, cycles in _ISSUE.items())
     issue *= subgroups_per_scheduler * launch.subgroup_size / 32
-    memory = counts.transactions * SECTOR_BYTES / _L1_BYTES_PER_CYCLE + counts.bank_conflicts
-    waiting = sum(counts.chains[unit] * cycles for unit, cycles in _LATENCY.items())
+    cache = counts.transactions * SECTOR_BYTES / _L1_BYTES_PER_CYCLE + counts.bank_conflicts
+    latency = sum(counts.chains[unit] * cycles for unit, cycles in _LATENCY.items())
+    # What is spilled is taken to be stored and loaded once in each step of the longest loop.
+    spilled = 2 * (registers.spilled_bytes if registers else 0) * threads * counts.iterations
 
-    compute_us = waves * (max(issue, resident * memory) + waiting) / (card.clock_ghz * 1e3)
-    return _LAUNCH_US + max(compute_us, bytes_touched / (card.bandwidth_gb_s * 1e3))
+    us_per_cycle = waves / (card.clock_ghz * 1e3)
+    return Cost(
+        launch=_LAUNCH_US,
+        issue=issue * us_per_cycle,
+        cache=resident * cache * us_per_cycle,
+        latency=latency * us_per_cycle,
+        spills=resident * spilled / _L1_BYTES_PER_CYCLE * us_per_cycle,
+        memory=executed.bytes_touched / (card.bandwidth_gb_s * 1e3),
+    )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from iree.compiler import ir
+from iree.compiler.passmanager import PassManager
 
 from tuner.arrays import Array, dtype_named, is_float
 from tuner.errors import TunerError
@@ -51,6 +52,13 @@ def parse(source: str | bytes, origin: str = "<kernel>") -> Module:
         position = re.search(r'"(:\d+):\d+', str(first.location))
         line = position[1] if position else ""
         raise TunerError(f"{origin}{line}: {' '.join(first.message.split())}") from None
+
+
+def without_repeats(module: Module) -> Operation:
+    """A copy with common subexpressions merged, as LLVM will merge them."""
+    copy = module.operation.clone()
+    PassManager.parse("builtin.module(cse)", context()).run(copy)
+    return copy
 
 
 def parse_attribute(text: str) -> Attribute:

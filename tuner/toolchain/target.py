@@ -55,6 +55,7 @@ class CardData(BaseModel):
     bandwidth_gb_s: float
     threads_per_unit: int
     shared_bytes_per_unit: int
+    registers_per_unit: int
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,227 @@
+"""The sampler: which untried, legal config is most likely to survive and to beat the best."""
+
+import random
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from optuna import Study
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.samplers import BaseSampler
+from optuna.trial import FrozenTrial, TrialState
+
+from tuner.arrays import Array
+from tuner.sampling.domain import Domain, Point
+
+ESTIMATE = "estimate"  # A user attribute: a trial's estimated time, where its value is measured.
+LAG = 4  # The fewest trials that are under way at once.
+
+_RANDOM_TRIALS = 8
+_FEWEST_TIMES = 4
+_BATCH = 8  # Trials that share their pool of draws, and their chances of survival.
+_LEADERS = 8
+_PROBE_EVERY = 16
+_ATTEMPTS = 400
+# The models see no more than this, so a trial costs the same however many came before.
+_MOST_TIMES = 128
+_MOST_OUTCOMES = 320
+
+
+class SpaceExhausted(Exception):
+    """No config was found that has not been tried."""
+
+
+@dataclass(frozen=True)
+class _Pool:
+    start: int  # The first trial that draws from it.
+    points: list[Point]
+    keys: list[Hashable]
+    features: Array
+    chances: Array
+
+
+class ModelSampler(BaseSampler):
+    """Expected improvement under a Gaussian process, weighted by the chance of surviving.
+
+    Tell it a time, or PRUNED for a config that fails. A survivor that has only an `ESTIMATE` is
+    told as FAIL. A suggestion depends on the seed and on the trials that are `lag` or more before
+    it, and so not on the order in which the later ones finish, nor on an interruption.
+    """
+
+    def __init__(self, domain: Domain, seed: int = 0, lag: int = LAG) -> None:
+        self.distributions: dict[str, BaseDistribution] = {
+            knob: CategoricalDistribution(values) for knob, values in domain.domains.items()
+        }
+        self._domain, self._seed, self._lag = domain, seed, lag
+        self._points: dict[int, Point] = {}
+        self._features: dict[int, Sequence[float]] = {}
+        self._tried: dict[Hashable, int] = {}  # The first trial of each config.
+        self._pool: _Pool | None = None
+        self._kernels: dict[int, tuple[Any, Array, Array]] = {}
+
+    def suggest(self, study: Study) -> tuple[Any, Point]:
+        """`study.ask()`, with every knob suggested."""
+        trial = study.ask()
+        point = dict(trial.relative_params)
+        for knob in point:
+            trial.suggest_categorical(knob, self._domain.domains[knob])
+        return trial, point
+
+    def infer_relative_search_space(
+        self, study: Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        return self.distributions
+
+    def sample_independent(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        raise ValueError(f"{param_name} is not a knob of the space")
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        number = trial.number
+        trials = study.get_trials(deepcopy=False)[:number]
+        for earlier in trials:
+            if earlier.params and earlier.number not in self._points:
+                self._remember(earlier.number, earlier.params)
+        rng = random.Random(f"{self._seed}/{number}")
+        if number < _RANDOM_TRIALS:
+            # The first trial is a default, and a default is seldom far from something good.
+            point = self._untried(rng, self._points.get(0) if number % 4 == 1 else None)
+        elif number % _PROBE_EVERY == _PROBE_EVERY - 1:
+            point = self._untried(rng, None)  # A new compiler may have mended a region that failed.
+        else:
+            point = self._most_promising(trials) or self._untried(rng, None)
+        self._remember(number, point)
+        return point
+
+    def _remember(self, number: int, point: Point) -> None:
+        self._points[number] = point
+        self._features[number] = self._domain.features(point)
+        self._tried.setdefault(self._domain.key(point), number)
+
+    def _untried(self, rng: random.Random, parent: Point | None) -> Point:
+        for attempt in range(_ATTEMPTS):
+            point = self._domain.draw(rng, parent if attempt < _ATTEMPTS // 8 else None)
+            if point and self._domain.key(point) not in self._tried:
+                return point
+        raise SpaceExhausted
+
+    def _settled(self, trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
+        old = trials[: max(0, len(trials) - self._lag + 1)]
+        return [trial for trial in old if trial.state.is_finished() and trial.params]
+
+    def _matrix(self, trials: Sequence[FrozenTrial]) -> Array:
+        return np.array([self._features[trial.number] for trial in trials])
+
+    def _pool_for(self, trials: Sequence[FrozenTrial]) -> _Pool:
+        from tuner.sampling import models  # scikit-learn is slow to import.
+
+        start = len(trials) // _BATCH * _BATCH
+        if self._pool and self._pool.start == start:
+            return self._pool
+        settled, rng = self._settled(trials[:start]), random.Random(f"{self._seed}/pool/{start}")
+        leaders = [trial.params for trial in _fastest_first(settled)[:_LEADERS]]
+        found: dict[Hashable, Point] = {}
+        for draw in range(self._domain.draws_per_batch):
+            near = leaders and draw % 3
+            parent = leaders[int(len(leaders) * rng.random() ** 2)] if near else None
+            if point := self._domain.draw(rng, parent):
+                found.setdefault(self._domain.key(point), point)
+        found = {key: p for key, p in found.items() if self._tried.get(key, start) >= start}
+        features = np.array([self._domain.features(point) for point in found.values()])
+        recent, chances = settled[-_MOST_OUTCOMES:], np.ones(len(found))
+        if recent and found:
+            survived = np.array([trial.state is not TrialState.PRUNED for trial in recent])
+            chances = models.survival_chances(self._matrix(recent), survived, features)
+        self._pool = _Pool(start, list(found.values()), list(found), features, chances)
+        return self._pool
+
+    def _most_promising(self, trials: Sequence[FrozenTrial]) -> Point | None:
+        pool = self._pool_for(trials)
+        untried = [at for at, key in enumerate(pool.keys) if key not in self._tried]
+        if not untried:
+            return None
+        gain = self._improvement(trials, pool.features[untried])
+        # A failure teaches nothing about time, so it costs more than its share of the gain.
+        return pool.points[untried[int(np.argmax(gain * (pool.chances[untried] + 0.01) ** 6))]]
+
+    def _improvement(self, trials: Sequence[FrozenTrial], candidates: Array) -> Array:
+        from tuner.sampling import models
+
+        settled = self._settled(trials)
+        timed = _informative(_fastest_first(settled))
+        if len(timed) < _FEWEST_TIMES:
+            return np.ones(len(candidates))
+        kernel, low, span = self._kernel(settled)
+        pending = [t for t in trials[settled[-1].number + 1 :] if t.number in self._features]
+        rows = np.vstack([self._matrix([*timed, *pending]), candidates])
+        rows = ((rows - low) / np.where(span > 0, span, 1))[:, span > 0]
+        known, under_way, wanted = np.split(rows, [len(timed), len(timed) + len(pending)])
+        scores = models.scores_of(np.array([_time(trial) for trial in timed]))
+
+        # Measurements correct a model of the estimates, which may cover far more configs.
+        trend = np.zeros(len(rows))
+        estimated = _informative(sorted(filter(_estimate, settled), key=_estimate))
+        if timed[0].value is not None and len(estimated) >= _FEWEST_TIMES:
+            inputs = ((self._matrix(estimated) - low) / np.where(span > 0, span, 1))[:, span > 0]
+            guesses = models.scores_of(np.array([_estimate(trial) for trial in estimated]))
+            trend = models.posterior(kernel, inputs, guesses).predict(rows)
+            trend -= trend[: len(timed)].mean()
+            at_known = trend[: len(timed)]
+            trend *= max(0, (at_known @ scores + 2) / (at_known @ at_known + 2))
+        residuals = scores - trend[: len(timed)]
+        model, best = models.posterior(kernel, known, residuals), scores.min()
+        if pending:  # Taking them to turn out as predicted spreads a batch out.
+            believed = model.predict(under_way)
+            best = min(best, (believed + trend[len(timed) : -len(wanted)]).min())
+            model = models.posterior(kernel, rows[: -len(wanted)], np.append(residuals, believed))
+        mean, deviation = model.predict(wanted, return_std=True)
+        return models.expected_improvement(mean + trend[-len(wanted) :], deviation, best)
+
+    def _kernel(self, settled: Sequence[FrozenTrial]) -> tuple[Any, Array, Array]:
+        """Fitted again whenever the times have grown by a third, with each feature's range."""
+        from tuner.sampling import models
+
+        timed = sorted(_fastest_first(settled), key=lambda trial: trial.number)
+        size = _FEWEST_TIMES
+        while size + size // 3 + 1 <= len(timed):
+            size += size // 3 + 1
+        last = timed[size - 1].number
+        if last not in self._kernels:
+            rng, used = random.Random(self._seed), _informative(sorted(timed[:size], key=_time))
+            drawn = filter(None, (self._domain.draw(rng) for _ in range(_BATCH * 2)))
+            rows = np.vstack([self._matrix(used), *map(self._domain.features, drawn)])
+            low, span = rows.min(axis=0), np.ptp(rows, axis=0)
+            span[0] = span[0] or 1  # The process needs at least one feature.
+            inputs = ((rows[: len(used)] - low) / np.where(span > 0, span, 1))[:, span > 0]
+            scores = models.scores_of(np.array([_time(trial) for trial in used]))
+            self._kernels = {last: (models.fitted_kernel(inputs, scores), low, span)}
+        return self._kernels[last]
+
+
+def _estimate(trial: FrozenTrial) -> float:
+    return trial.user_attrs.get(ESTIMATE) or 0
+
+
+def _time(trial: FrozenTrial) -> float:
+    return trial.value or _estimate(trial)
+
+
+def _fastest_first(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
+    """The measured trials, or until there are enough of those, the estimated ones."""
+    measured = [trial for trial in trials if trial.state is TrialState.COMPLETE]
+    estimated = [trial for trial in trials if trial.value is None and _estimate(trial)]
+    return sorted(measured if len(measured) >= _FEWEST_TIMES else estimated or measured, key=_time)
+
+
+def _informative(ranked: Sequence[FrozenTrial]) -> list[FrozenTrial]:
+    """The better half of what the model has room for, and an even spread of the rest."""
+    half = _MOST_TIMES // 2
+    return [*ranked[:half], *ranked[half :: max(1, -(-(len(ranked) - half) // half))]]
