@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tuner.commands.check import Checked, check
     from tuner.commands.emit import Emitted, emit
     from tuner.commands.rank import rank
+    from tuner.commands.report import report
     from tuner.commands.search import search
     from tuner.commands.shrink import shrink
     from tuner.commands.update import Updated, update
@@ -40,6 +41,7 @@ __all__ = [
     "emit",
     "measure",
     "rank",
+    "report",
     "search",
     "shrink",
     "update",
@@ -52,6 +54,7 @@ _HOMES = {
     "commands.check": ("Checked", "check"),
     "commands.emit": ("Emitted", "emit"),
     "commands.rank": ("rank",),
+    "commands.report": ("report",),
     "commands.search": ("search",),
     "commands.shrink": ("shrink",),
     "commands.update": ("Updated", "update"),

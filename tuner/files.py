@@ -9,18 +9,23 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tuner.errors import TunerError
+from tuner.limits import LARGEST_FILE
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, limit: int = LARGEST_FILE) -> bytes:
     try:
+        if path.stat().st_size > limit:
+            raise TunerError(f"{path} is larger than the limit of {limit >> 20} MiB")
+        if path.is_char_device() or path.is_block_device():  # It may never end.
+            raise TunerError(f"{path} is a device, not a file")
         return path.read_bytes()
     except OSError as error:
         raise TunerError(f"cannot read {path}: {error.strerror}") from None
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int = LARGEST_FILE) -> str:
     """The text of `path` with Unix line ends, whatever editor saved it."""
-    data = read_bytes(path)
+    data = read_bytes(path, limit)
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # A stray Latin-1 byte can only be in a comment or a string, so it need not stop anything.
     text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")

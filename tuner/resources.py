@@ -20,6 +20,7 @@ def environment(*folders: Path) -> SandboxedEnvironment:
     return SandboxedEnvironment(
         loader=FileSystemLoader([*folders, TEMPLATES]),
         undefined=StrictUndefined,
+        autoescape=lambda name: bool(name and name.endswith(".html.j2")),
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,

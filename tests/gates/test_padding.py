@@ -4,8 +4,9 @@ import pytest
 from support import SMALL, VENDORS, changed, llvm_of, outcome_of, tunable
 
 from tuner.gates.lowering import check_distributed, lower
-from tuner.gates.padding import check_masked, padded_loops
+from tuner.gates.padding import check_masked
 from tuner.gates.simulation import check_execution
+from tuner.kernel.layout import padded_loops
 from tuner.toolchain import mlir
 from tuner.verdict import Rejection, Verdict
 

@@ -16,7 +16,7 @@ app = typer.Typer(
 )
 
 for command in (
-    *(tuning.search, tuning.check, tuning.list_),
+    *(tuning.search, tuning.check, tuning.report, tuning.list_),
     *(testing.emit, testing.update, testing.shrink),
     *(measuring.bundle, measuring.measure, measuring.rank),
 ):
@@ -30,6 +30,8 @@ def main() -> None:
         status = INTERRUPTED
     except TunerError as error:
         status = _refuse(str(error))
+    except OSError as error:  # A full disk, say.
+        status = _refuse(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except ModuleNotFoundError as error:
         package = "iree-base-compiler" if str(error.name).startswith("iree") else error.name
         status = _refuse(f"this command needs {package}, which is not installed")

@@ -86,11 +86,13 @@ def live_progress() -> Iterator[Progress]:
         yield _LiveProgress(bar)
 
 
-def show_checked(checked: Sequence[Checked]) -> None:
+def show_checked(checked: Sequence[Checked], explain: bool) -> None:
     out = console()
     for kernel in checked:
         place = f"{kernel.file}: @{kernel.kernel} on {kernel.target}: "
         out.print(Text.assemble(place, styled(kernel.verdict), f": {kernel.reason}"))
+        for sentence in kernel.explanation if explain else ():
+            out.print(f"  {sentence}")
 
 
 def show_updated(cases: Sequence[Updated]) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import tuner
-from tuner.cli.arguments import L2, Dynamic, Inputs, Jobs, Json, OtherTarget
+from tuner.cli.arguments import L2, Dynamic, Folder, Inputs, Jobs, Json, OtherTarget
 from tuner.cli.status import NEGATIVE_RESULT, UNDECIDED, status_of
 from tuner.commands.options import DEFAULT_TRIALS, TimerChoice
 from tuner.errors import TunerError
@@ -102,6 +102,7 @@ def check(
     spec: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A tuning spec to compile programs with.")
     ] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Put each config in words.")] = False,
     jobs: Jobs = None,
     as_json: Json = False,
 ) -> None:
@@ -121,10 +122,15 @@ def check(
     if as_json:
         print(json.dumps([asdict(kernel) for kernel in checked], indent=1))
     else:
-        display.show_checked(checked)
+        display.show_checked(checked, explain)
     failed = [kernel.verdict for kernel in checked if kernel.verdict is not tuner.Verdict.OK]
     if failed:
         raise typer.Exit(UNDECIDED if all(v.undecided for v in failed) else NEGATIVE_RESULT)
+
+
+def report(folder: Folder) -> None:
+    """Write a study's report.html again."""
+    print(tuner.report(folder))
 
 
 def list_(as_json: Json = False) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 from pathlib import Path
 
-from tuner.commands.options import DEFAULT_BUNDLE_SIZE, positive
+from tuner.commands.options import DEFAULT_BUNDLE_SIZE, check_numbers
 from tuner.device.finals import BASELINE, FINALISTS
 from tuner.errors import TunerError
 from tuner.files import check_writable
@@ -26,8 +26,9 @@ def bundle(
     progress: Progress | None = None,
 ) -> list[int]:
     """Pack the baseline and the best survivors, `top` in all, for `measure`. Returns their ids."""
-    positive(top=top, jobs=jobs)
+    check_numbers(top=top, jobs=jobs)
     with open_study(Path(folder)) as study, contextlib.closing(local_pool(jobs)) as workers:
+        study.require_toolchain()
         check_writable(Path(output), inputs=[study.folder / DATABASE])
         trials = most_promising(study)[:top]
         if not trials:

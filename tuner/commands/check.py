@@ -5,12 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tuner.commands.options import DEFAULT_DYNAMIC, positive
+from tuner.commands.options import DEFAULT_DYNAMIC, check_numbers
 from tuner.commands.sources import unused_input_notes
 from tuner.errors import TunerError
 from tuner.gates.pipeline import Candidate, Outcome, judge
 from tuner.kernel.cases import Case, read_cases
 from tuner.kernel.config import VECTOR_DISTRIBUTE
+from tuner.kernel.describe import describe
 from tuner.kernel.read import read_dispatch
 from tuner.program.arguments import parse_argument
 from tuner.program.dispatches import Program, dispatches_of
@@ -29,6 +30,7 @@ class Checked:
     target: str
     verdict: Verdict
     reason: str
+    explanation: tuple[str, ...] = ()  # How its config distributes the work, in words.
 
 
 def check(
@@ -47,7 +49,7 @@ def check(
     of `spec`. `target` replaces the one that a test names. Raises `TunerError`, before any kernel
     is run, if a file cannot be read or `spec` matches nothing in it.
     """
-    positive(dynamic=dynamic, jobs=jobs)
+    check_numbers(dynamic=dynamic, jobs=jobs)
     progress, extent = progress or Progress(), dynamic or DEFAULT_DYNAMIC
     options = load_target(target) if target else None, extent, inputs, Path(spec) if spec else None
     with contextlib.closing(local_pool(jobs)) as workers:
@@ -67,9 +69,9 @@ def check(
         progress.begin("Checking kernels", len(cases))
         outcomes = workers.each(lambda item: outcome_of(workers, item[1], extent), cases)
         checked = []
-        for (path, case), outcome in zip(cases, outcomes, strict=True):
+        for (path, case), (outcome, words) in zip(cases, outcomes, strict=True):
             checked.append(
-                Checked(path, case.name, case.target.name, outcome.verdict, outcome.reason)
+                Checked(path, case.name, case.target.name, outcome.verdict, outcome.reason, words)
             )
             progress.advance(outcome.verdict)
         return checked
@@ -113,12 +115,15 @@ def _cases(
     return [Case(d.name, d.source, target, supplied=d.supplied) for d in chosen], notes
 
 
-def outcome_of(workers: Pool, case: Case, extent: int) -> Outcome:
+def outcome_of(workers: Pool, case: Case, extent: int) -> tuple[Outcome, tuple[str, ...]]:
+    """The verdict on a case, and its config in words."""
     try:
         kernel, config = workers.run(read_dispatch, case.source)
     except Rejection as rejection:
-        return Outcome(rejection.verdict, rejection.reason)
+        return Outcome(rejection.verdict, rejection.reason), ()
     kernel = replace(kernel, supplied=case.supplied)
     outcome = judge(workers, Candidate(kernel, config, case.source, case.target, extent))
     caveat = " (with its tensor.empty accumulators filled first)" if case.as_written else ""
-    return replace(outcome, reason=outcome.reason + caveat)
+    loops = f"Its loops are {', '.join(map(str, kernel.root.loops))}."
+    words = () if outcome.verdict is Verdict.ILLEGAL else describe(kernel, config)
+    return replace(outcome, reason=outcome.reason + caveat), (loops, *words)

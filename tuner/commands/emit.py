@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tuner.checks.choice import Score
-from tuner.commands.options import TestKind, positive
+from tuner.commands.options import TestKind, check_numbers
 from tuner.emitting import checkout
 from tuner.emitting.end_to_end import e2e_test
 from tuner.emitting.lit_file import (
@@ -15,10 +15,10 @@ from tuner.emitting.lit_file import (
     lit_file_name,
     lit_test,
     one_of_each_behaviour,
+    purpose_of,
     renamed,
     write_lit_config,
 )
-from tuner.emitting.outputs import purpose_of
 from tuner.emitting.padding_pass import padding_test
 from tuner.errors import TunerError, one_of
 from tuner.files import write_atomically
@@ -51,9 +51,10 @@ def emit(
     `cases` is a pipeline test of the best trial of each behaviour. With `into`, a checkout of IREE,
     the test is also added there; `force` lets it replace a file that differs.
     """
-    positive(jobs=jobs)
+    check_numbers(jobs=jobs)
     one_of("kind of test", kind, TestKind)
     with open_study(Path(folder)) as study, contextlib.closing(local_pool(jobs)) as workers:
+        study.require_toolchain()
         results, tunable = results_of(study, study.latest_gpu_clock()), study.tunable
         chosen = _chosen(results, kind, trials)
         try:

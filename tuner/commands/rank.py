@@ -3,8 +3,8 @@
 import contextlib
 from pathlib import Path
 
+from tuner.commands.outputs import write_outputs
 from tuner.device.timings import Timings
-from tuner.emitting.outputs import write_outputs
 from tuner.errors import TunerError
 from tuner.progress import Progress
 from tuner.study.results import Results
@@ -17,6 +17,7 @@ def rank(folder: str | Path, timings: str | Path, *, progress: Progress | None =
     progress = progress or Progress()
     measured = Timings.read(Path(timings))
     with open_study(Path(folder)) as study, contextlib.closing(local_pool()) as workers:
+        study.require_toolchain()
         _check_origin(study, measured, Path(timings))
         study.add_timings(measured.clock, measured.survey)
         study.add_timings(measured.clock, measured.finals, finals=True)

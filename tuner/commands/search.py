@@ -10,11 +10,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tuner.commands.options import DEFAULT_TRIALS, TimerChoice, positive
+from tuner.commands.options import DEFAULT_TRIALS, TimerChoice, check_numbers
+from tuner.commands.outputs import write_outputs
 from tuner.commands.sources import Source, load_source
 from tuner.device.bench import Bench, Devices, local_devices
 from tuner.device.timer import Cache
-from tuner.emitting.outputs import write_outputs
 from tuner.errors import TunerError, one_of
 from tuner.files import write_atomically
 from tuner.gates.simulation import probe_for, try_reference
@@ -34,7 +34,6 @@ from tuner.toolchain import tools
 from tuner.toolchain.target import Target, load_target
 from tuner.verdict import Rejection
 from tuner.workers.pool import Pool, local_pool
-from tuner.workload.instantiate import LARGEST_DYNAMIC_EXTENT
 from tuner.workload.workload import DEFAULT_WORKLOAD, Parameter
 
 
@@ -66,11 +65,9 @@ def search(
     report for each kind of compiler failure, if there is time left. Returns the results of the
     first dispatch, with the rest in `others`. Raises `TunerError` for bad input.
     """
-    positive(trials=trials, time_limit=time_limit, jobs=jobs, dynamic=dynamic)
+    check_numbers(trials=trials, time_limit=time_limit, jobs=jobs, dynamic=dynamic)
     one_of("timer", timer, TimerChoice)
     one_of("L2 state", l2, Cache)
-    if (dynamic or 0) > LARGEST_DYNAMIC_EXTENT:
-        raise TunerError(f"dynamic must be at most {LARGEST_DYNAMIC_EXTENT}, not {dynamic}")
     deadline = time.monotonic() + (time_limit or math.inf)
     progress, gpu = progress or Progress(), load_target(target)
     weights = _calibration(Path(calibration)) if calibration else None

@@ -4,7 +4,7 @@ import contextlib
 import re
 from pathlib import Path
 
-from tuner.commands.options import DEFAULT_DYNAMIC, positive
+from tuner.commands.options import DEFAULT_DYNAMIC, check_numbers
 from tuner.commands.sources import load_source
 from tuner.errors import TunerError
 from tuner.gates.pipeline import Candidate, judge
@@ -35,7 +35,7 @@ def shrink(
 
     A file's reports go under `out`, or `repro/`, and a study's into the study. Returns their paths.
     """
-    positive(dynamic=dynamic, jobs=jobs)
+    check_numbers(dynamic=dynamic, jobs=jobs)
     path, progress, extent = Path(path), progress or Progress(), dynamic or DEFAULT_DYNAMIC
     with contextlib.closing(local_pool(jobs)) as workers:
         if path.is_dir():

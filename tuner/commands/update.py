@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from tuner.commands.check import outcome_of
-from tuner.commands.options import DEFAULT_DYNAMIC, positive
+from tuner.commands.options import DEFAULT_DYNAMIC, check_numbers
 from tuner.errors import TunerError
 from tuner.files import check_writable, read_bytes, read_text, write_atomically
 from tuner.kernel.cases import SPLIT_MARKER, Case, read_cases
@@ -45,7 +45,7 @@ def update(
     A case is changed only if its kernel is executed and is right, or with `allow_undecided` if it
     cannot be executed. Raises `TunerError`, before any file is changed, if one cannot be read.
     """
-    positive(dynamic=dynamic, jobs=jobs)
+    check_numbers(dynamic=dynamic, jobs=jobs)
     progress = progress or Progress()
     with contextlib.closing(local_pool(jobs)) as workers:
         tests = [_Test(Path(file), workers, check_only) for file in files]
@@ -71,7 +71,7 @@ class _Test:
     def update(self, extent: int, allow_undecided: bool, progress: Progress) -> list[Updated]:
         workers, parts = self._workers, SPLIT_MARKER.split(self._text)
         outcomes = []
-        for outcome in workers.each(lambda case: outcome_of(workers, case, extent), self.cases):
+        for outcome, _ in workers.each(lambda case: outcome_of(workers, case, extent), self.cases):
             outcomes.append(outcome)
             progress.advance(outcome.verdict)
 

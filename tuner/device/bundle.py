@@ -28,7 +28,15 @@ FORMAT = 1
 _MANIFEST = "manifest.json"
 _PACKAGE = Path(__file__).parent.parent
 _CARRIED = (
-    *(f"{name}.py" for name in ("__init__", "arrays", "errors", "files", "progress", "verdict")),
+    *(
+        "__init__.py",
+        "arrays.py",
+        "errors.py",
+        "files.py",
+        "limits.py",
+        "progress.py",
+        "verdict.py",
+    ),
     "device/*.py",
     "workers/*.py",
 )

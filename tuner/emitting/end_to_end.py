@@ -6,7 +6,7 @@ import numpy as np
 
 from tuner.arrays import dtype_named, is_float
 from tuner.device.probe import Placement
-from tuner.emitting.lit_file import comment_lines, file_stem
+from tuner.emitting.lit_file import as_plain_text, comment_lines, file_stem
 from tuner.errors import TunerError
 from tuner.gates.simulation import timed_evaluation
 from tuner.kernel.config import Config
@@ -81,7 +81,7 @@ def e2e_test(tunable: Tunable, config: Config, extent: int) -> EndToEnd:
         flags=flags,
         comment=comment_lines([purpose, *describe(kernel, config)]),
         aliases=aliases,
-        function=function,
+        function=as_plain_text(function),
         workload=probe.workload,
         constants=probe.constants,
         inputs=[types[placement.binding] for placement in inputs],

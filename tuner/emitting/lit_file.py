@@ -9,48 +9,73 @@ from pathlib import Path
 from tuner.checks.candidates import OPS_PREFIX
 from tuner.checks.choice import Score
 from tuner.checks.derive import derive_checks, pipeline_flags
+from tuner.errors import TunerError
 from tuner.files import write_atomically
-from tuner.gates.padding import padded_loops
 from tuner.kernel.config import Config
 from tuner.kernel.describe import describe
 from tuner.kernel.kernel import Kernel
+from tuner.kernel.layout import padded_loops
 from tuner.kernel.tunable import Tunable
 from tuner.resources import render
-from tuner.study.results import Trial
+from tuner.study.results import Results, Trial
+from tuner.study.study import Study
+from tuner.verdict import Rejection
 from tuner.workers.pool import Pool
 
 _COMMENT_WIDTH = 97
+_DIRECTIVE = re.compile(
+    r"((?:RUN|CHECK[\w-]*|XFAIL|REQUIRES|UNSUPPORTED|DEFINE|RETRIES)(?=:)|END(?=\.)|// --(?=---))"
+)
 
 
 @dataclass(frozen=True)
-class TestCase:
-    __test__ = False  # Not one of pytest's.
-
+class LitCase:
     comment: list[str]
     source: str
     checks: list[str]
     score: Score
 
 
-def case_of(tunable: Tunable, config: Config, purpose: str, workers: Pool) -> TestCase:
+def case_of(tunable: Tunable, config: Config, purpose: str, workers: Pool) -> LitCase:
     """`purpose` opens the case's comment."""
     checks, score = derive_checks(tunable, config, pipeline_flags(tunable.target), workers)
     comment = comment_lines([purpose, *describe(tunable.kernel, config)])
-    return TestCase(comment, tunable.render(config), checks, score)
+    return LitCase(comment, as_plain_text(tunable.render(config)), checks, score)
+
+
+def as_plain_text(text: str) -> str:
+    """lit and FileCheck find their directives anywhere, even in a user's comment or string."""
+    return _DIRECTIVE.sub(r"\1 ", text)
 
 
 def comment_lines(sentences: Sequence[str]) -> list[str]:
-    # A word in capitals before a colon could be a directive of lit or FileCheck.
-    tamed = (
-        re.sub(r"\b(RUN|CHECK[\w-]*|XFAIL|REQUIRES|UNSUPPORTED):", r"\1 :", s) for s in sentences
-    )
-    return [line for text in tamed for line in textwrap.wrap(text, _COMMENT_WIDTH)]
+    return [line for s in sentences for line in textwrap.wrap(as_plain_text(s), _COMMENT_WIDTH)]
 
 
-def lit_test(tunable: Tunable, cases: Sequence[TestCase]) -> str:
+def lit_test(tunable: Tunable, cases: Sequence[LitCase]) -> str:
     return render(
         "tests/pipeline_test.mlir.j2", target=tunable.target, ops_prefix=OPS_PREFIX, cases=cases
     )
+
+
+def purpose_of(results: Results, trial: Trial) -> str:
+    if trial == results.best:
+        return f"The best of {len(results.trials)} configs, by times {results.timed_by}."
+    return f"Trial {trial.id} of {len(results.trials)}. Executed on the CPU, it is {trial.reason}."
+
+
+def write_winners_test(study: Study, results: Results, workers: Pool) -> Score | None:
+    test, best = study.folder / "lit" / lit_file_name(study.tunable), results.best
+    if best is None:
+        test.unlink(missing_ok=True)  # A device may have refuted an earlier winner.
+        return None
+    try:
+        case = case_of(study.tunable, best.config, purpose_of(results, best), workers)
+    except Rejection as failure:
+        raise TunerError(f"cannot write the winner's test: {failure.reason}") from None
+    write_atomically(test, lit_test(study.tunable, [case]))
+    write_lit_config(test.parent)
+    return case.score
 
 
 def behaviour(kernel: Kernel, config: Config) -> str:

@@ -8,8 +8,7 @@ from tuner.cache import remembered
 from tuner.files import write_atomically
 from tuner.program.proof import counterpart, default_is_right, prove
 from tuner.program.spec import render_spec, spec_flag
-from tuner.progress import Progress
-from tuner.study.folder import OTHER_DISPATCHES
+from tuner.study.folder import OTHER_DISPATCHES, RESULTS
 from tuner.study.results import Results, Spec
 from tuner.study.study import Study
 from tuner.toolchain import tools
@@ -21,7 +20,7 @@ T = TypeVar("T")
 _MOST_ATTEMPTS = 8
 
 
-def choose_spec(study: Study, results: Results, workers: Pool, progress: Progress) -> Spec:
+def choose_spec(study: Study, results: Results, workers: Pool) -> Spec:
     """The best config that is proved on the whole program, unless the default does as well."""
     program, tunable, extent = study.program(), study.tunable, study.subject.dynamic
     if program is None:
@@ -43,7 +42,6 @@ def choose_spec(study: Study, results: Results, workers: Pool, progress: Progres
         contenders = [trial for trial in contenders if results.beats_baseline(trial)]
 
     failures: dict[int, str] = {}
-    progress.begin("Proving the spec", 1)
     for trial in contenders[:_MOST_ATTEMPTS]:
         try:
             proof = _once(workers, prove, program, dispatch, kernel, trial.config, target, extent)
@@ -71,7 +69,7 @@ def _once(workers: Pool, function: Callable[..., T], *arguments: object) -> T:
 
 def write_spec(folder: Path, target: Target) -> None:
     """One spec for a program: the entries of the study in `folder`, and of those below it."""
-    files = [folder / "results.json", *sorted(folder.glob(f"{OTHER_DISPATCHES}/*/results.json"))]
+    files = [folder / RESULTS, *sorted(folder.glob(f"{OTHER_DISPATCHES}/*/{RESULTS}"))]
     specs = [Results.read(f).spec for f in files if f.exists()]
     entries = [spec.entry for spec in specs if spec and spec.entry]
     write_atomically(folder / "spec.mlir", render_spec(entries))

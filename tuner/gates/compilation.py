@@ -70,13 +70,15 @@ class LlvmKernel:
         )
         with tempfile.TemporaryDirectory(prefix="tuner-") as dumps:
             try:
+                backend = self.target.backend
+                options = f'target={backend.name} dump-binaries-path="{dumps}"'
+                serialize = f"hal.executable(iree-hal-serialize-target-executables{{{options}}})"
                 tools.run(
-                    "iree-compile",
+                    "iree-opt",
                     source,
-                    *self.target.compile_flags,
-                    "--compile-from=executable-targets",
-                    "--compile-to=hal",
-                    f"--iree-hal-dump-executable-binaries-to={dumps}",
+                    f"{backend.arch_flag}={self.target.arch}",
+                    f"--pass-pipeline=builtin.module({serialize})",
+                    "--emit-bytecode",
                 )
             except tools.ToolFailure as failure:
                 raise failure.rejection(Verdict.COMPILE_FAILED, "code generation") from None

@@ -2,27 +2,14 @@
 
 import numpy as np
 
-from tuner.kernel.config import VECTOR_DISTRIBUTE, Config
-from tuner.kernel.kernel import Kernel, Loop, Role
+from tuner.kernel.config import Config
+from tuner.kernel.kernel import Kernel, Role
+from tuner.kernel.layout import padded_loops
 from tuner.toolchain import mlir
 from tuner.verdict import Rejection, Verdict
 
 _MASKED_LOADS = ("vector.maskedload", "vector.gather")
 _LOWEST_F16 = float(np.finfo(np.float16).min)
-
-
-def padded_loops(kernel: Kernel, config: Config) -> list[tuple[Loop, int]]:
-    """The reduction loops whose last step may run past the end, each with its tile."""
-    if config.pipeline != VECTOR_DISTRIBUTE:
-        return []
-    root = config.of(kernel.root)
-    return [
-        (loop, tile)
-        for loop, tile in zip(kernel.root.loops, root.step, strict=False)
-        if loop.role.reduces and tile > 1 and (loop.extent is None or loop.extent % tile)
-        # A `reduction` tile that is larger than its loop is cut down to it.
-        if root.partial_reduction or loop.extent is None or tile < loop.extent
-    ]
 
 
 def check_paddable(kernel: Kernel, config: Config) -> None:

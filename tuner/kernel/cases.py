@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from tuner.errors import TunerError
 from tuner.kernel.accumulators import with_filled_accumulators
 from tuner.kernel.kernel import Supplied
+from tuner.kernel.read import dispatch_function
 from tuner.kernel.tunable import with_target
 from tuner.toolchain import mlir
 from tuner.toolchain.target import BACKENDS, Backend, Target, known_targets, load_target
@@ -75,8 +76,17 @@ def _case(
     stated = target.attribute if in_attribute else target.test_attribute
     if "hal.executable.target" not in function.attributes or attribute != stated:
         source = with_target(source, target)
+    if not re.fullmatch(r"[A-Za-z_][\w$.]*", name, re.ASCII):
+        source = _renamed(source, "kernel_" + re.sub(r"\W", "_", name, flags=re.ASCII))
     filled = with_filled_accumulators(source)
     return Case(name, filled or source, target, not (wanted or named), as_written=filled and source)
+
+
+def _renamed(source: str, name: str) -> str:
+    """A name that needs quotes could not go into assembly, a check or a command."""
+    module = mlir.parse(source)
+    dispatch_function(module).attributes["sym_name"] = mlir.parse_attribute(f'"{name}"')
+    return str(module)
 
 
 def _target_attribute(function: mlir.Operation) -> str:

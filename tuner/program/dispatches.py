@@ -24,11 +24,11 @@ class Program:
     @classmethod
     def read(cls, path: Path) -> "Program":
         content = read_bytes(path)
-        is_bytecode = content.startswith(_BYTECODE_MAGIC)
-        return cls(
-            str(path),
-            content if is_bytecode else tools.in_installed_syntax(read_text(path)).encode(),
-        )
+        if content.startswith(_BYTECODE_MAGIC):
+            return cls(str(path), content)
+        text = read_text(path)
+        mlir.check_ranks(text, str(path))
+        return cls(str(path), tools.in_installed_syntax(text).encode())
 
     @property
     def is_bytecode(self) -> bool:

@@ -12,6 +12,7 @@ from tuner.arrays import NIBBLE, Array, Box, dtype_named, is_float, whole
 from tuner.device.probe import POISON_BYTE, Expectation, Placement, Probe
 from tuner.kernel.kernel import SuppliedTensor
 from tuner.kernel.read import dispatch_function
+from tuner.limits import LARGEST_BINDING
 from tuner.reference import inputs, structured
 from tuner.reference.movement import MOVEMENT_OPS, resolved, slice_of
 from tuner.reference.scalars import evaluate_scalar
@@ -23,7 +24,6 @@ from tuner.verdict import unsupported
 
 _STORES = ("iree_tensor_ext.dispatch.tensor.store", "iree_codegen.store_to_buffer")
 _LOADS = ("iree_tensor_ext.dispatch.tensor.load", "iree_codegen.load_from_buffer")
-_LARGEST_BINDING = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ class Evaluation:
         )
         if is_packed:
             self._packed.add(op.result)
-        if placement.end > _LARGEST_BINDING:
+        if placement.end > LARGEST_BINDING:
             raise unsupported(f"binding {placement.binding} is larger than 1 GiB")
         buffer = self._buffers[placement.binding]
         missing = max(0, placement.end - len(buffer))

@@ -1,5 +1,7 @@
 """Evidence for a trial on which a device and the simulator disagree."""
 
+from pathlib import Path
+
 from tuner.device.timings import Clock, Timing
 from tuner.files import write_atomically
 from tuner.progress import Progress
@@ -9,9 +11,14 @@ from tuner.timing.packing import pack
 from tuner.workers.pool import Pool
 
 
+def folder_of_trial(trial: int) -> Path:
+    """Relative to the study."""
+    return Path("repro", f"trial_{trial}")
+
+
 def write_disagreement(study: Study, clock: Clock, timing: Timing, workers: Pool) -> None:
     record, tunable = study.records[timing.trial], study.tunable
-    folder = study.folder / "repro" / f"trial_{record.id}"
+    folder = study.folder / folder_of_trial(record.id)
     if (folder / "README.md").exists():
         return
     binary = f"kernel{tunable.target.backend.binary_suffix}"

@@ -19,7 +19,7 @@ QUICK_BUDGET = 4
 FULL_BUDGET = 60
 
 
-def folder_of(verdict: Verdict, cause: str) -> Path:
+def folder_of_cause(verdict: Verdict, cause: str) -> Path:
     """Relative to the study."""
     return Path("repro", f"{verdict}_{hashlib.sha256(cause.encode()).hexdigest()[:6]}")
 
@@ -28,11 +28,14 @@ def write_reproducers(
     study: Study, results: Results, workers: Pool, progress: Progress, *, fully: bool
 ) -> list[Path]:
     """Unless `fully`, reports that exist are kept, and only a bad default gets much effort."""
+    study.require_toolchain()
     on_device = device_failures(study, None).keys()
     trials = [t for t in results.trials if t.config.pipeline == VECTOR_DISTRIBUTE]
     passing = [trial.config for trial in trials if trial.verdict is Verdict.OK]
     failing = [t for t in trials if t.verdict in COMPILER_FAULTS and t.id not in on_device]
-    groups = {study.folder / folder_of(*cause): group for cause, group in grouped(failing).items()}
+    groups = {
+        study.folder / folder_of_cause(*cause): group for cause, group in grouped(failing).items()
+    }
     wanted = [folder for folder in groups if fully or not (folder / REPORT).exists()]
 
     def distance(trial: Trial) -> int:

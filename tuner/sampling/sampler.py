@@ -22,6 +22,7 @@ _FEWEST_TIMES = 4
 _BATCH = 8  # Trials that share their pool of draws, and their chances of survival.
 _LEADERS = 8
 _PROBE_EVERY = 16
+_LIKELY = 0.7
 _ATTEMPTS = 400
 # The models see no more than this, so a trial costs the same however many came before.
 _MOST_TIMES = 128
@@ -148,9 +149,11 @@ class ModelSampler(BaseSampler):
         untried = [at for at, key in enumerate(pool.keys) if key not in self._tried]
         if not untried:
             return None
-        gain = self._improvement(trials, pool.features[untried])
-        # A failure teaches nothing about time, so it costs more than its share of the gain.
-        return pool.points[untried[int(np.argmax(gain * (pool.chances[untried] + 0.01) ** 6))]]
+        # Where everything fails no time is ever learnt, so the expected gain there stays huge.
+        bar = min(_LIKELY, np.quantile(pool.chances[untried], 0.8))
+        likely = [at for at in untried if pool.chances[at] >= bar]
+        gain = self._improvement(trials, pool.features[likely])
+        return pool.points[likely[int(np.argmax(gain * (pool.chances[likely] + 0.01) ** 2))]]
 
     def _improvement(self, trials: Sequence[FrozenTrial], candidates: Array) -> Array:
         from tuner.sampling import models

@@ -8,18 +8,11 @@ import re
 
 from tuner.kernel.config import Config
 from tuner.kernel.kernel import Kernel
+from tuner.kernel.layout import tiles_of
 
 
 def features_of(kernel: Kernel, config: Config) -> list[float]:
-    root = config.of(kernel.root)
-    loops = kernel.root.loops
-    nothing = (0,) * len(loops)
-    tiles = {
-        loop.name: (step if loop.role.reduces else share) or loop.extent or 1
-        for loop, share, step in zip(
-            loops, root.workgroup or nothing, root.step or nothing, strict=True
-        )
-    }
+    tiles, nothing = tiles_of(kernel, config), (0,) * len(kernel.root.loops)
     sizes: list[float] = [config.threads, config.subgroup_size, *tiles.values()]
     flags: list[float] = []
     layouts: dict[str, list[object]] = {name: [] for name in tiles}

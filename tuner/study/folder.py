@@ -9,7 +9,17 @@ from pathlib import Path
 from tuner.errors import TunerError
 
 DATABASE = "study.db"
+UNFINISHED = f".{DATABASE}.partial"  # The database, until it is whole.
+RESULTS = "results.json"
+PAGE = "report.html"
 OTHER_DISPATCHES = "dispatches"  # Holds a study for each dispatch of a program after the first.
+
+
+def root_of(folder: Path) -> Path:
+    """The study of a program's first dispatch, whose spec covers them all."""
+    above = folder.absolute().parent
+    is_inner = above.name == OTHER_DISPATCHES and (above.parent / DATABASE).exists()
+    return above.parent if is_inner else folder
 
 
 @contextlib.contextmanager
@@ -31,7 +41,7 @@ def claimed(folder: Path, *, create: bool) -> Iterator[None]:
         if not (folder / DATABASE).exists():
             if not create:
                 raise TunerError(f"{folder} is not a study: it has no {DATABASE}")
-            if any(folder.iterdir()):
+            if any(not path.name.startswith(UNFINISHED) for path in folder.iterdir()):
                 raise TunerError(f"{folder} is not empty and is not a study; choose another --out")
         yield
     finally:

@@ -6,6 +6,7 @@ from tuner.device.finals import BASELINE
 from tuner.device.statistics import Median, drift, rank_correlation
 from tuner.device.timings import Clock, Timing
 from tuner.study.cost import Cost, calibrated
+from tuner.study.folder import RESULTS
 from tuner.study.records import Record
 from tuner.study.results import Measurement, Results, Samples, Trial, ranked
 from tuner.study.study import Measurements, Study
@@ -42,6 +43,12 @@ def results_of(study: Study, clock: Clock | None) -> Results:
         best=order[0] if order else None,
         trials=trials,
     )
+
+
+def written_results(study: Study) -> Results | None:
+    """Those of the last command that ran to its end."""
+    path = study.folder / RESULTS
+    return Results.read(path) if path.exists() else None
 
 
 def device_failures(study: Study, clock: Clock | None) -> dict[int, tuple[Clock, Timing]]:

@@ -28,7 +28,7 @@ from tuner.errors import TunerError
 from tuner.files import read_bytes, write_atomically
 from tuner.kernel.tunable import Tunable, make_tunable
 from tuner.program.dispatches import Program
-from tuner.study.folder import DATABASE, claimed
+from tuner.study.folder import DATABASE, UNFINISHED, claimed
 from tuner.study.records import FORMAT, Record, Subject
 from tuner.toolchain import tools
 from tuner.toolchain.target import load_target
@@ -61,7 +61,9 @@ class Study:
         self.folder = folder
         self._storage = storage
         self.candidates = optuna.load_study(study_name=_CANDIDATES, storage=storage)
-        header = self.candidates.user_attrs["tuner"]
+        header = self.candidates.user_attrs.get("tuner")
+        if header is None:
+            raise TunerError(f"{folder / DATABASE} was not made by this tool")
         if header["format"] != FORMAT:
             raise TunerError(f"{folder} has format {header['format']}; this version reads {FORMAT}")
         self.id: str = header["id"]
@@ -100,11 +102,16 @@ class Study:
         self.measurements[clock.name] = found
         return found
 
+    def require_toolchain(self) -> None:
+        """Any compiler can read a study, but its verdicts hold only for its own."""
+        if self.subject.toolchain != tools.describe():
+            raise TunerError(
+                f"{self.folder} needs {self.subject.toolchain}, not {tools.describe()}"
+            )
+
     @cached_property
     def tunable(self) -> Tunable:
         subject = self.subject
-        if subject.toolchain != tools.describe():
-            raise TunerError(f"{self.folder} needs {subject.toolchain}, not {tools.describe()}")
         target = load_target(subject.target)
         return make_tunable(
             subject.body, subject.default, target, subject.loop_names, subject.supplied
@@ -185,41 +192,47 @@ class Study:
 def open_study(folder: Path, subject: Subject | None = None) -> Iterator[Study]:
     """Open the study in `folder`. With a `subject`, start one if there is none."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    database = folder / DATABASE
     with claimed(folder, create=subject is not None):
-        try:
-            storage = optuna.storages.RDBStorage(
-                "sqlite://",  # The path goes to `creator`, since a URL cannot hold every path.
-                engine_kwargs={
-                    "creator": lambda: sqlite3.connect(database, check_same_thread=False)
-                },
-            )
-            try:
-                yield _study_of(folder, storage, subject)
-            finally:
-                storage.engine.dispose()
-        except (SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
-            cause: BaseException = error
-            while cause.__cause__:
-                cause = cause.__cause__
-            raise TunerError(f"cannot use {database}: {cause}") from None
+        if subject and not (folder / DATABASE).exists():
+            _create(folder, subject)
+        with _storage(folder / DATABASE) as storage:
+            if _CANDIDATES not in optuna.get_all_study_names(storage):
+                raise TunerError(f"{folder / DATABASE} was not made by this tool")
+            study = Study(folder, storage)
+            if subject and (difference := study.subject.difference(subject)):
+                raise TunerError(f"{folder} holds a study of {difference}; choose another --out")
+            if not (subject or study.records):
+                raise TunerError(f"{folder} holds no trials yet; run `tuner search` first")
+            yield study
 
 
-def _study_of(folder: Path, storage: optuna.storages.RDBStorage, subject: Subject | None) -> Study:
-    names = optuna.get_all_study_names(storage)
-    if names and _CANDIDATES not in names:
-        raise TunerError(f"{folder / DATABASE} was not made by this tool")
-    candidates = optuna.create_study(study_name=_CANDIDATES, storage=storage, load_if_exists=True)
-    if "tuner" not in candidates.user_attrs:
-        if subject is None:
-            raise TunerError(f"{folder} holds no trials yet; run `tuner search` first")
+def _create(folder: Path, subject: Subject) -> None:
+    """Optuna makes its tables in many steps, so that is done aside."""
+    for leftover in folder.glob(f"{UNFINISHED}*"):
+        leftover.unlink()
+    with _storage(folder / UNFINISHED) as storage:
         header = {
             "format": FORMAT,
             "id": uuid.uuid4().hex,
             "subject": subject.model_dump(mode="json"),
         }
-        candidates.set_user_attr("tuner", header)
-    study = Study(folder, storage)
-    if subject and (difference := study.subject.difference(subject)):
-        raise TunerError(f"{folder} holds a study of {difference}; choose another --out")
-    return study
+        optuna.create_study(study_name=_CANDIDATES, storage=storage).set_user_attr("tuner", header)
+    (folder / UNFINISHED).replace(folder / DATABASE)
+
+
+@contextlib.contextmanager
+def _storage(database: Path) -> Iterator[optuna.storages.RDBStorage]:
+    try:
+        storage = optuna.storages.RDBStorage(
+            "sqlite://",  # The path goes to `creator`, since a URL cannot hold every path.
+            engine_kwargs={"creator": lambda: sqlite3.connect(database, check_same_thread=False)},
+        )
+        try:
+            yield storage
+        finally:
+            storage.engine.dispose()
+    except (SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise TunerError(f"cannot use {database}: {cause}") from None

@@ -11,6 +11,7 @@ from iree.compiler.passmanager import PassManager
 
 from tuner.arrays import Array, dtype_named, is_float
 from tuner.errors import TunerError
+from tuner.limits import MOST_LOOPS
 from tuner.toolchain.syntax import PROBE, respelled, takes_properties
 from tuner.verdict import unsupported
 
@@ -41,9 +42,17 @@ def _takes_properties() -> bool:
     return True
 
 
+def check_ranks(text: str, origin: str) -> None:
+    """Before the compiler sees it, since some of its passes take time exponential in the rank."""
+    if found := re.search(rf"\btensor<(?:[\d?]+x){{{MOST_LOOPS + 1}}}", text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise TunerError(f"{origin}:{line}: a tensor has more than the limit of {MOST_LOOPS} axes")
+
+
 def parse(source: str | bytes, origin: str = "<kernel>") -> Module:
     """Parse and verify `source`. `origin` is the file name that an error gives."""
     if isinstance(source, str):
+        check_ranks(source, origin)
         source = respelled(source, properties=_takes_properties())
     try:
         return ir.Module.parse(source, context())

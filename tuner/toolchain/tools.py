@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from functools import cache
 
+from tuner.errors import TunerError
 from tuner.toolchain.installation import installation
 from tuner.toolchain.syntax import PROBE, respelled, takes_properties
 from tuner.verdict import Rejection, Verdict
@@ -66,6 +67,8 @@ def _execute(
 
 
 def _failure(status: int, log: str) -> ToolFailure:
+    if "No space left on device" in log or "Disk quota exceeded" in log:
+        raise TunerError("the disk is full, so the compiler cannot write its files")
     if "out of memory" in log or "bad_alloc" in log:
         return ToolFailure("it ran out of the memory allowed to a worker", crashed=True)
     error = re.search(r"(?:error|LLVM ERROR): (.*)|(Assertion .*)", log)

@@ -17,6 +17,8 @@ from typing import Any
 from tuner.errors import TunerError
 from tuner.verdict import Rejection, Verdict, unsupported
 
+_LEAST_FREE_BYTES = 4 << 20
+
 
 def serve(descriptor: int, memory_bytes: int, scratch: str) -> None:
     """Answer `(function, arguments)` with `(result, error)` until the parent goes away."""
@@ -29,7 +31,11 @@ def serve(descriptor: int, memory_bytes: int, scratch: str) -> None:
     with contextlib.suppress(EOFError, OSError):
         while True:
             function, arguments = connection.recv()
-            connection.send(_attempt(function, arguments))
+            answer = _attempt(function, arguments)
+            # A compiler that could not write its files fails in ways that look like a verdict.
+            if shutil.disk_usage(scratch).free < _LEAST_FREE_BYTES:
+                answer = None, TunerError(f"the disk that holds {Path(scratch).parent} is full")
+            connection.send(answer)
     threading.Event().wait()
 
 

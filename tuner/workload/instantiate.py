@@ -4,15 +4,13 @@ from jinja2 import TemplateError, TemplateNotFound, TemplateSyntaxError
 
 from tuner.errors import TunerError
 from tuner.kernel.tunable import Tunable, default_config, make_tunable
+from tuner.limits import LARGEST_DYNAMIC_EXTENT
 from tuner.resources import environment
 from tuner.toolchain import mlir, tools
 from tuner.toolchain.target import Target
 from tuner.verdict import Rejection
 from tuner.workload.shapes import Loops, rounded
 from tuner.workload.workload import Workload
-
-# A bound lets the compiler keep index arithmetic in 32 bits.
-LARGEST_DYNAMIC_EXTENT = 65536
 
 
 def instantiate(workload: Workload, target: Target) -> Tunable:

@@ -1,5 +1,6 @@
 """Finding, validating and overriding a workload file."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictInt, ValidationError
 
 from tuner.errors import TunerError, unknown_name
 from tuner.files import read_text
+from tuner.limits import LARGEST_DYNAMIC_EXTENT, LARGEST_PARAMETER, LARGEST_WORKLOAD_FILE
 from tuner.resources import CONFIGS
 
 FORMAT = 1
@@ -27,7 +29,7 @@ class _File(BaseModel):
     extends: str | None = None
     description: str = ""
     template: str | None = None
-    dynamic: StrictInt | None = Field(default=None, gt=0)
+    dynamic: StrictInt | None = Field(default=None, gt=0, le=LARGEST_DYNAMIC_EXTENT)
     parameters: dict[str, Parameter] = {}
     choices: dict[str, list[Parameter]] = {}
     space: dict[str, Any] = {}
@@ -84,6 +86,7 @@ def _locate(name: str) -> Path:
 
 
 def _builtin(name: str) -> Path:
+    name = name if name in builtin_workloads() else name.lower().replace("_", "-")
     if name not in builtin_workloads():
         raise unknown_name("workload", name, builtin_workloads())
     return builtin_workloads()[name]
@@ -91,9 +94,12 @@ def _builtin(name: str) -> Path:
 
 def _read(path: Path) -> _File:
     try:
-        table = tomllib.loads(read_text(path))
+        table = tomllib.loads(read_text(path, LARGEST_WORKLOAD_FILE))
     except tomllib.TOMLDecodeError as error:
-        raise TunerError(f"{path}: {error}") from None
+        line = re.search(r"at line (\d+)", str(error))
+        raise TunerError(f"{path}{f':{line[1]}' if line else ''}: {error}") from None
+    except (RecursionError, ValueError):
+        raise TunerError(f"{path} is nested too deeply, or has too long a number") from None
     if table.get("format", FORMAT) != FORMAT:
         raise TunerError(f"{path} has format {table['format']!r}; this version reads {FORMAT}")
     for key in table.keys() - _File.model_fields.keys():
@@ -117,8 +123,10 @@ def _checked(
             raise TunerError(f"{key} must be true or false, not '{value}'")
         value = text.lower() == "true"
     elif isinstance(example, int):
-        if not text.isdecimal() or int(text) < 1:
+        if not text.isdecimal() or not text.strip("0"):
             raise TunerError(f"{key} must be a positive whole number, not '{value}'")
+        if len(text) > 10 or int(text) > LARGEST_PARAMETER:
+            raise TunerError(f"{key} must be at most {LARGEST_PARAMETER}")
         value = int(text)
     elif isinstance(example, float):
         try:

@@ -1,0 +1,85 @@
+"""Which subgroup and lane reads each element in one step of one workgroup.
+
+Along a loop, a tile is split among subgroups first. Each subgroup then goes over its part in
+rounds, in which neighbouring lanes take neighbouring vectors.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tuner.arrays import Array
+from tuner.kernel.config import VECTOR_DISTRIBUTE, Config
+from tuner.kernel.kernel import Kernel, Loop, Role, Site
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Each array has an axis for each of `loops`. Of threads that share an element, the first."""
+
+    operand: str
+    loops: tuple[Loop, ...]
+    subgroup: Array
+    lane: Array | None  # None where a matrix instruction decides.
+    is_padding: Array  # In the last step.
+    vector: int  # Along the last loop.
+
+
+def tiles_of(kernel: Kernel, config: Config) -> dict[str, int]:
+    """How much of each loop, by name, one step of one workgroup covers."""
+    root, loops = config.of(kernel.root), kernel.root.loops
+    nothing = (0,) * len(loops)
+    sizes = zip(loops, root.workgroup or nothing, root.step or nothing, strict=False)
+    return {
+        x.name: (step if x.role.reduces else share) or x.extent or 1 for x, share, step in sizes
+    }
+
+
+def padded_loops(kernel: Kernel, config: Config) -> list[tuple[Loop, int]]:
+    """The reduction loops whose last step may run past the end, each with its tile."""
+    if config.pipeline != VECTOR_DISTRIBUTE:
+        return []
+    root = config.of(kernel.root)
+    return [
+        (loop, tile)
+        for loop, tile in zip(kernel.root.loops, root.step, strict=False)
+        if loop.role.reduces and tile > 1 and (loop.extent is None or loop.extent % tile)
+        # A `reduction` tile that is larger than its loop is cut down to it.
+        if root.partial_reduction or loop.extent is None or tile < loop.extent
+    ]
+
+
+def layouts_of(kernel: Kernel, config: Config, extent: int) -> list[Layout]:
+    """Of K and V, or of a reduction's input. `extent` is that of the dynamic loops."""
+    if config.pipeline != VECTOR_DISTRIBUTE:
+        return []
+    if not kernel.is_attention:
+        return [_layout("input", kernel.root, kernel.root.loops, kernel, config, extent)]
+    found = []
+    for operand, site, head in zip("KV", kernel.sites[1:3], (Role.K1, Role.N), strict=True):
+        loops = tuple(loop for role in (Role.K2, head) for loop in site.loops if loop.role is role)
+        found += [_layout(operand, site, loops, kernel, config, extent)] if loops else []
+    return found
+
+
+def _layout(
+    operand: str, site: Site, loops: tuple[Loop, ...], kernel: Kernel, config: Config, extent: int
+) -> Layout:
+    op, tiles = config.of(site), tiles_of(kernel, config)
+    shape = [tiles[loop.name] for loop in loops]
+    subgroup, lane, is_padding, vector = (
+        np.zeros(shape, int),
+        np.zeros(shape, int),
+        np.zeros(shape, bool),
+        1,
+    )
+    for loop, tile, index in zip(loops, shape, np.indices(shape, sparse=True), strict=True):
+        at = site.loops.index(loop)
+        groups, group_stride = op.subgroup_basis.spread[at] if op.subgroup_basis else (1, 0)
+        lanes, lane_stride = op.lane_basis.spread[at] if op.lane_basis else (1, 0)
+        vector = max(1, op.thread[at]) if op.thread else 1
+        part = -(-tile // (groups * lanes * vector)) * lanes * vector
+        subgroup += index // part * group_stride
+        lane += index // vector % lanes * lane_stride
+        is_padding |= index >= ((loop.extent or extent) % tile or tile)
+    return Layout(operand, loops, subgroup, None if op.intrinsic else lane, is_padding, vector)

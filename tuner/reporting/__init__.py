@@ -1,0 +1,1 @@
+"""`report.html`: one file that explains a study, and needs no network."""
