@@ -94,7 +94,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", required=True, help="the host's GPU, such as h100")
     parser.add_argument("-o", "--output", type=Path, required=True)
-    parser.add_argument("--trials", type=int, default=160, help="160 give about 100 survivors")
+    parser.add_argument("--trials", type=int, default=160)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--dynamic", type=int, help="pages a request")
     parser.add_argument("--study", type=Path, help="keep the search here, or reuse it")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -16,47 +16,51 @@ DType = np.dtype[Any]
 # A block of a tensor: the indices taken along each axis, in every combination.
 Box = tuple[Array, ...]
 
-_DTYPES: dict[str, DType] = {
-    "i1": np.dtype(np.bool_),
-    "i4": np.dtype(ml_dtypes.int4),  # A byte each here, and two to a byte in memory.
-    "i8": np.dtype(np.int8),
-    "i16": np.dtype(np.int16),
-    "i32": np.dtype(np.int32),
-    "i64": np.dtype(np.int64),
-    "index": np.dtype(np.int64),
-    "f8E4M3FN": np.dtype(ml_dtypes.float8_e4m3fn),
-    "f8E4M3FNUZ": np.dtype(ml_dtypes.float8_e4m3fnuz),
-    "f8E5M2": np.dtype(ml_dtypes.float8_e5m2),
-    "f8E5M2FNUZ": np.dtype(ml_dtypes.float8_e5m2fnuz),
-    "f16": np.dtype(np.float16),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "f32": np.dtype(np.float32),
-    "f64": np.dtype(np.float64),
+_NATIVE = {
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{"i1": "bool", "index": "int64"},
 }
-NIBBLE = _DTYPES["i4"]
+_FROM_ML_DTYPES = {
+    "i4": "int4",  # A byte each here, and two to a byte in memory.
+    "bf16": "bfloat16",
+    **{
+        f"f8{kind}": f"float8_{kind.lower()}" for kind in ("E4M3FN", "E4M3FNUZ", "E5M2", "E5M2FNUZ")
+    },
+}
 
 
+@cache
 def dtype_named(element_type: str) -> DType:
     """The dtype of an MLIR element type such as `f16`."""
-    if element_type not in _DTYPES:
+    if element_type in _NATIVE:
+        return np.dtype(_NATIVE[element_type])
+    if element_type not in _FROM_ML_DTYPES:
         raise unsupported(f"the element type {element_type} is not implemented")
-    return _DTYPES[element_type]
+    import ml_dtypes  # It takes a second, in every worker.
+
+    return np.dtype(getattr(ml_dtypes, _FROM_ML_DTYPES[element_type]))
 
 
 def is_float(dtype: DType) -> bool:
-    return "float" in dtype.name  # Those of ml_dtypes do not have kind "f".
+    return "float" in dtype.type.__name__  # Those of ml_dtypes do not have kind "f".
+
+
+def is_nibble(dtype: DType) -> bool:
+    return dtype.type.__name__ == "int4"
 
 
 def unsigned(values: Array) -> Array:
     """The same bits as unsigned integers. MLIR's integers are signless, and are stored signed."""
-    if values.dtype == NIBBLE:
+    if is_nibble(values.dtype):
         return values.view(np.uint8) & 15
     return values if values.dtype == np.bool_ else values.view(f"u{values.dtype.itemsize}")
 
 
 def unpack_nibbles(data: Array) -> Array:
     """Bytes as twice as many `i4` along the last axis, the low half first."""
-    return np.stack([data & 15, data >> 4], axis=-1).reshape(*data.shape[:-1], -1).view(NIBBLE)
+    halves = np.stack([data & 15, data >> 4], axis=-1)
+    return halves.reshape(*data.shape[:-1], -1).view(dtype_named("i4"))
 
 
 def pack_nibbles(values: Array) -> Array:

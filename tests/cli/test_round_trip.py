@@ -14,8 +14,8 @@ from support import ROOT, SMALL_FLAGS, assert_refused, cli, lit, run
 
 import tuner
 from tuner.kernel.read import read_dispatch
-from tuner.searching import loop
-from tuner.study.study import open_study
+from tuner.sampling.sampler import ModelSampler
+from tuner.study import cost
 
 SEARCH = ["search", "safe.toml", "--target=h100", *SMALL_FLAGS]
 # One subgroup and no padding: a region in which IREE gets nearly every config right.
@@ -144,20 +144,32 @@ def test_a_disagreement_is_loud_and_leaves_a_reproducer(trip, host):
 def test_a_later_search_builds_on_the_measured_leaders(trip, monkeypatch):
     trials = as_if_from_a_gpu(trip, [20.0, 30.0, 40.0, 10.0])
     rank(trip)
-    leaders = []
-    monkeypatch.setattr(loop, "_WINDOW", 1)
-    suggest = loop.SearchLoop._suggest
-    monkeypatch.setattr(
-        loop.SearchLoop,
-        "_suggest",
-        lambda s, t: leaders.append(s._sampler.leaders) or suggest(s, t),
-    )
+    told, suggest = {}, ModelSampler.suggest
+
+    def spy(sampler, asked):
+        told.update({trial.number: trial.value for trial in asked.trials if trial.value})
+        return suggest(sampler, asked)
+
+    monkeypatch.setattr(ModelSampler, "suggest", spy)
     results = load(trip / "study" / "results.json")
-    options = {"settings": results["parameters"], "dynamic": 5, "jobs": 1, "out": trip / "study"}
-    later = tuner.search(trip / "safe.toml", target="h100", trials=10, **options)
-    with open_study(trip / "study") as study:
-        assert leaders[-1][0] == study.points[trials[3]]
+    options = {"settings": results["parameters"], "dynamic": 5, "out": trip / "study"}
+    later = tuner.search(trip / "safe.toml", target="h100", trials=10, shrink=False, **options)
+    assert told == dict(zip(trials, [20.0, 30.0, 40.0, 10.0], strict=True))
     assert (later.ranking, later.best.id, len(later.trials)) == ("measured", trials[3], 10)
+
+
+def test_enough_timings_calibrate_another_study(trip, tmp_path, monkeypatch):
+    as_if_from_a_gpu(trip, [20.0, 30.0, 40.0, 10.0])
+    before = tuner.Results.read(trip / "study" / "results.json")
+    options = {"target": "h100", "settings": before.parameters, "dynamic": 5, "trials": 1}
+    options |= {"calibration": trip / "study", "timer": "estimate", "out": tmp_path / "next"}
+    with pytest.raises(tuner.TunerError, match="fewer than 8 timings"):
+        tuner.search(**options)
+    monkeypatch.setattr(cost, "FEWEST_MEASUREMENTS", 4)
+    assert tuner.rank(trip / "study", trip / "gpu.json").measurement.calibration
+    after = tuner.search(**options)
+    assert (after.ranking, "not measured" in after.timed_by) == ("estimated", True)
+    assert abs(after.baseline.time_us - 20) < abs(before.baseline.time_us - 20)
 
 
 def test_timings_of_another_study_are_refused(trip):

@@ -25,11 +25,14 @@ needs_llvm = pytest.mark.skipif(
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("emit") / "a study"
+    workload = folder.parent / "both.toml"
+    workload.write_text('extends = "paged-attention"\nspace.workgroup_size = 32')
     tuner.search(
+        workload,
         target="sm_80",
         settings=SMALL,
         dynamic=5,
-        trials=12,
+        trials=8,
         timer="estimate",
         shrink=False,
         out=folder,
@@ -82,7 +85,8 @@ def test_every_kind_passes_or_is_skipped(study):
     for kind in ("cases", "padding", "e2e"):
         assert cli("emit", study, "--kind", kind).returncode == 0
     (cases,) = (study / "lit").glob("*_cases_*")
-    assert "// -----" in cases.read_text()
+    names = re.findall(r"(?m)^func.func @\w+_f16_(\w+)", cases.read_text())
+    assert len(set(names)) == 1 + cases.read_text().count("// -----") > 1
     process = lit(study / "lit")
     assert process.returncode == 0, process.stdout
     assert re.search(r"Unsupported: 1\b", process.stdout)

@@ -3,7 +3,7 @@ import contextlib
 import pytest
 from support import SMALL, VENDORS, outcome_of, tunable, upstream_layout
 
-from tuner.gates.pipeline import Candidate, judge, run_gates
+from tuner.gates.pipeline import Candidate, judge
 from tuner.gates.simulation import dynamic_extents
 from tuner.toolchain import tools
 from tuner.verdict import Verdict
@@ -39,12 +39,7 @@ def test_page_counts_cover_each_way_a_loop_can_end():
     assert dynamic_extents(tunable().kernel, upstream_layout(), timed=32) == [1, 8, 20, 32]
 
 
-def test_a_known_binary_is_a_duplicate():
-    digest = run_gates(default_candidate()).executable.digest
-    assert run_gates(default_candidate(), {digest}).verdict is Verdict.DUPLICATE
-
-
-def test_a_slow_candidate_times_out():
+def test_a_slow_candidate_times_out(no_cache):
     with contextlib.closing(local_pool(1, Limits(seconds=0.01))) as workers:
         assert judge(workers, default_candidate()).verdict is Verdict.TIMEOUT
 

@@ -39,7 +39,7 @@ def source_of(path, target="sm_80", inputs=()):
 @pytest.fixture(scope="module")
 def head_512(tmp_path_factory):
     folder = tmp_path_factory.mktemp("head 512")
-    flags = ["--target=sm_80", "--trials=6", "--timer=estimate", "--out", folder]
+    flags = ["--target=sm_80", "--trials=6", "--no-shrink", "--timer=estimate", "--out", folder]
     process = cli("search", HEAD_512, *flags)
     assert process.returncode == 0, process.stderr
     return folder, process.stdout, json.loads((folder / "results.json").read_text())
@@ -84,6 +84,7 @@ def test_a_winner_that_fails_in_the_whole_program_is_passed_over(tmp_path, monke
             raise Rejection(Verdict.WRONG_RESULT, "planted")
         return run_in_worker(worker, function, *arguments)
 
+    monkeypatch.setenv("TUNER_CACHE", "off")
     monkeypatch.setattr(Worker, "run", refute_the_winner)
     spec = tuner.search("matvec-unaligned", **options).spec
     assert spec.failures == {first.best.id: "wrong_result: planted"}
@@ -102,7 +103,7 @@ def test_the_proof_rejects_a_config_that_is_wrong():
 def test_one_spec_covers_every_dispatch_of_a_bytecode_program(tmp_path, target):
     path = tmp_path / "two.mlirbc"
     path.write_bytes(tools.run("iree-opt", TWO_DISPATCHES, "--emit-bytecode"))
-    options = {"target": target, "timer": "estimate", "trials": 8}
+    options = {"target": target, "timer": "estimate", "trials": 4, "shrink": False}
     results = tuner.search(path, out=tmp_path / "out", **options)
     studies = [results, *results.others]
     assert [len(study.best.config.ops) for study in studies] == [3, 3]

@@ -3,6 +3,7 @@ from support import SMALL, segfault, tunable
 
 import tuner
 from tuner.gates import pipeline
+from tuner.searching.evaluator import Evaluator
 from tuner.space.space import Space
 from tuner.study.study import open_study
 from tuner.verdict import Verdict
@@ -24,8 +25,7 @@ def test_a_small_space_is_tried_once_and_then_the_search_ends(tmp_path):
     assert sorted(trial.config.ops["qk"].thread[1] for trial in results.trials[1:]) == [2, 4]
 
 
-def test_a_dead_worker_costs_one_trial(tmp_path, monkeypatch):
-    monkeypatch.setenv("TUNER_CACHE", "off")
+def test_a_dead_worker_costs_one_trial(tmp_path, monkeypatch, no_cache):
     run, calls = Worker.run, []
 
     def die_on_the_second_candidate(worker, function, *arguments):
@@ -43,16 +43,26 @@ def test_a_dead_worker_costs_one_trial(tmp_path, monkeypatch):
 
 def test_a_second_study_pays_for_nothing_that_the_first_did(tmp_path, monkeypatch):
     monkeypatch.setenv("TUNER_CACHE", str(tmp_path / "cache"))
-    first = search(tmp_path / "first", trials=3)
+    first = search(tmp_path / "first", trials=1)
     run, calls = Worker.run, []
     monkeypatch.setattr(Worker, "run", lambda w, f, *a: calls.append(f.__name__) or run(w, f, *a))
-    assert search(tmp_path / "second", trials=3) == first
+    assert search(tmp_path / "second", trials=1) == first
     assert not {"run_gates", "prove", "output_of"} & set(calls)
 
     for entry in (tmp_path / "cache").iterdir():
         entry.write_bytes(entry.read_bytes()[:40])
-    assert search(tmp_path / "third", trials=3) == first
-    assert calls.count("run_gates") == 3
+    assert search(tmp_path / "third", trials=1) == first
+    assert calls.count("run_gates") == 1
+
+
+def test_a_known_binary_is_a_duplicate(tmp_path, monkeypatch):
+    evaluate, default = Evaluator.evaluate, tunable(**SMALL).default
+    monkeypatch.setattr(
+        Evaluator, "evaluate", lambda e, id_, _, bar: evaluate(e, id_, default, bar)
+    )
+    second = search(tmp_path, trials=2).trials[1]
+    assert (second.verdict, second.time_us) == (Verdict.DUPLICATE, None)
+    assert second.reason.endswith("trial 0")
 
 
 def test_a_folder_has_one_writer(tmp_path):

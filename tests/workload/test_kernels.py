@@ -184,6 +184,8 @@ def test_a_sample_still_catches_a_grid_that_is_too_small(monkeypatch):
     ],
 )
 def test_a_short_search(tmp_path, workload, target):
-    results = tuner.search(workload, target=target, trials=4, timer="estimate", out=tmp_path)
+    results = tuner.search(
+        workload, target=target, trials=4, timer="estimate", shrink=False, out=tmp_path
+    )
     assert results.best.verdict is Verdict.OK
     assert results.spec.status in ("proved", "not_needed")

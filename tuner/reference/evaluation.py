@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tuner.arithmetic import truncate
-from tuner.arrays import NIBBLE, Array, Box, dtype_named, is_float, whole
+from tuner.arrays import Array, Box, dtype_named, is_float, whole
 from tuner.device.probe import POISON_BYTE, Expectation, Placement, Probe
 from tuner.kernel.kernel import SuppliedTensor
 from tuner.kernel.read import dispatch_function
@@ -182,7 +182,7 @@ class Evaluation:
             if not is_packed:
                 return widened(stored[np.ix_(*box)])
             position = np.ravel_multi_index(np.ix_(*box), shape)
-            return truncate(stored[position // 2] >> 4 * (position % 2), NIBBLE)
+            return truncate(stored[position // 2] >> 4 * (position % 2), dtype_named("i4"))
 
         return Tensor(shape, compute)
 

@@ -47,6 +47,7 @@ def write_report(study: Study, results: Results) -> None:
     times = {trial.id: math.log(trial.time_us) for trial in trials if trial.time_us}
     decided = [t for t in trials if not t.verdict.undecided and t.verdict is not Verdict.DUPLICATE]
     survived = {trial.id: float(trial.verdict is Verdict.OK) for trial in decided}
+    untimed = [trial for trial in trials if trial.time_us is None]
     shown = {"IREE's default": results.baseline}
     if results.best and results.best != results.baseline:
         shown = {f"The winner, trial {results.best.id}": results.best} | shown
@@ -69,7 +70,10 @@ def write_report(study: Study, results: Results) -> None:
             )
             for title, t in shown.items()
         },
-        rows=[(trial, short_forms(trial.config, results.loops)) for trial in trials],
+        rows=[
+            (trial, short_forms(trial.config, results.loops))
+            for trial in [*results.ranked(), *untimed]
+        ],
         others=sorted(
             path.parent.name for path in study.folder.glob(f"{OTHER_DISPATCHES}/*/{PAGE}")
         ),

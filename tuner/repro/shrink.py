@@ -7,6 +7,7 @@ from tuner.errors import TunerError
 from tuner.gates.pipeline import Candidate, Outcome, judge
 from tuner.gates.rules import check_rules
 from tuner.kernel.config import BASIS_KEYS, TILE_KEYS, Config
+from tuner.kernel.layout import tiles_of
 from tuner.kernel.neighbours import Change, changes_of
 from tuner.kernel.tunable import Tunable
 from tuner.repro.causes import cause_of
@@ -68,10 +69,13 @@ class Shrinker:
         except Rejection as rejection:
             return Outcome(rejection.verdict, rejection.reason)
         self._left -= 1
-        source = tunable.render(config)
-        return judge(
-            self._workers, Candidate(tunable.kernel, config, source, tunable.target, self._extent)
+        candidate = Candidate(
+            tunable.kernel, config, tunable.render(config), tunable.target, self._extent
         )
+        outcome = judge(self._workers, candidate)
+        if outcome.verdict is Verdict.TIMEOUT:  # Its neighbours would take as long.
+            self._left = self._budget = 0
+        return outcome
 
     def _toward_passing(self, state: Shrunk) -> Shrunk:
         """Take over each setting of the passing config with which the failure stays."""
@@ -111,7 +115,7 @@ class Shrinker:
             tunable = self._workers.run(resized, state.tunable, old, new)
         except (TunerError, Rejection):
             return None
-        if not _fits(tunable, state.config) and _fits(state.tunable, state.config):
+        if not _fits(tunable, state.config, new):
             return None
         outcome = self._judge(tunable, state.config)
         if not _fails_alike(outcome, state.outcome):
@@ -130,14 +134,16 @@ def _smaller_sizes(extent: int) -> Iterator[int]:
             yield extent >> shift
 
 
-def _fits(tunable: Tunable, config: Config) -> bool:
-    """Whether each loop is as long as the threads along it. If not, it is a different problem."""
+def _fits(tunable: Tunable, config: Config, extent: int) -> bool:
+    """Whether the loops of `extent` hold their tiles and threads. If not, it is another problem."""
+    tiles = tiles_of(tunable.kernel, config)
     for site in tunable.kernel.sites:
         op = config.of(site)
         spans = [max(1, n) for n in op.thread or (1,) * len(site.loops)]
         for basis in op.bases().values():
             spans = [span * count for span, (count, _) in zip(spans, basis.spread, strict=True)]
-        if any(x.extent and x.extent < span for x, span in zip(site.loops, spans, strict=True)):
+        needs = zip(site.loops, spans, strict=True)
+        if any(x.extent == extent < max(span, tiles.get(x.name, 1)) for x, span in needs):
             return False
     return True
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import ndtr, ndtri
-from scipy.stats import rankdata
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -23,13 +22,14 @@ _TREES = 24
 def scores_of(times: Array) -> Array:
     """Times as standard scores, lower being better.
 
-    Ranks keep the few very slow configs from setting the scale, and logarithms keep the gaps
-    among the fast ones. The score is the mean of the two.
+    Ranks keep the few very slow configs from setting the scale, and speeds keep the gaps
+    among the fast ones. The score is a mix of the two.
     """
-    by_rank = ndtri((rankdata(times) - 0.5) / len(times))
-    logs = np.log(times)
-    logs = np.minimum(logs, np.quantile(logs, 0.75))
-    return (by_rank + (logs - logs.mean()) / (logs.std() or 1)) / 2
+    ordered = np.sort(times)
+    ranks = (ordered.searchsorted(times) + ordered.searchsorted(times, side="right")) / 2
+    by_rank = ndtri(ranks / len(times))
+    speeds = 1 / times
+    return (by_rank + 2 * (speeds.mean() - speeds) / (speeds.std() or 1)) / 3
 
 
 def fitted_kernel(features: Array, scores: Array) -> Kernel:

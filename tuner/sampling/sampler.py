@@ -19,11 +19,13 @@ LAG = 4  # The fewest trials that are under way at once.
 
 _RANDOM_TRIALS = 8
 _FEWEST_TIMES = 4
-_BATCH = 8  # Trials that share their pool of draws, and their chances of survival.
+_BATCH = 4  # Trials that share their pool of draws, and their chances of survival.
 _LEADERS = 8
 _PROBE_EVERY = 16
-_LIKELY = 0.7
+_POLISH_EVERY = 3
+_LIKELY, _DOUBTFUL = 0.7, 0.3  # Chances of surviving.
 _ATTEMPTS = 400
+_DRAWS_FOR_RANGES = 16
 # The models see no more than this, so a trial costs the same however many came before.
 _MOST_TIMES = 128
 _MOST_OUTCOMES = 320
@@ -95,8 +97,6 @@ class ModelSampler(BaseSampler):
         if number < _RANDOM_TRIALS:
             # The first trial is a default, and a default is seldom far from something good.
             point = self._untried(rng, self._points.get(0) if number % 4 == 1 else None)
-        elif number % _PROBE_EVERY == _PROBE_EVERY - 1:
-            point = self._untried(rng, None)  # A new compiler may have mended a region that failed.
         else:
             point = self._most_promising(trials) or self._untried(rng, None)
         self._remember(number, point)
@@ -152,6 +152,18 @@ class ModelSampler(BaseSampler):
         # Where everything fails no time is ever learnt, so the expected gain there stays huge.
         bar = min(_LIKELY, np.quantile(pool.chances[untried], 0.8))
         likely = [at for at in untried if pool.chances[at] >= bar]
+        doubtful = [at for at in untried if pool.chances[at] < _DOUBTFUL]
+        if doubtful and len(trials) % _PROBE_EVERY == _PROBE_EVERY - 1:
+            # A region may have been misjudged, or a new compiler may have mended it.
+            gain = self._improvement(trials, pool.features[doubtful])
+            return pool.points[doubtful[int(np.argmax(gain))]]
+        best = _fastest_first(self._settled(trials))[:1]
+        if best and len(trials) % _POLISH_EVERY == _POLISH_EVERY - 1:
+            # Times are rough at a scale that the model smooths over, so try the best's neighbours.
+            changes = (pool.features[likely] != self._matrix(best)).sum(axis=1)
+            likely = [
+                at for at, n in zip(likely, changes, strict=True) if n <= max(2, changes.min())
+            ]
         gain = self._improvement(trials, pool.features[likely])
         return pool.points[likely[int(np.argmax(gain * (pool.chances[likely] + 0.01) ** 2))]]
 
@@ -199,7 +211,7 @@ class ModelSampler(BaseSampler):
         last = timed[size - 1].number
         if last not in self._kernels:
             rng, used = random.Random(self._seed), _informative(sorted(timed[:size], key=_time))
-            drawn = filter(None, (self._domain.draw(rng) for _ in range(_BATCH * 2)))
+            drawn = filter(None, (self._domain.draw(rng) for _ in range(_DRAWS_FOR_RANGES)))
             rows = np.vstack([self._matrix(used), *map(self._domain.features, drawn)])
             low, span = rows.min(axis=0), np.ptp(rows, axis=0)
             span[0] = span[0] or 1  # The process needs at least one feature.

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from tuner.arrays import Array, DType
-from tuner.simulator.counts import SECTOR_BYTES, Traffic
+from tuner.simulator.counts import SECTOR_BYTES, WIDEST_ACCESS, Traffic
 from tuner.simulator.lanes import Lanes
 from tuner.simulator.races import RaceDetector
 from tuner.simulator.values import NumberType, Pointer
@@ -58,6 +58,8 @@ class Memory:
 
     def load(self, access: Access, pointer: Pointer, mask: Array | None = None) -> Array:
         """A row for each element. What a masked-off lane gets is arbitrary."""
+        if (values := self._load_in_bounds(access, pointer, mask)) is not None:
+            return values
         region, index, live, in_range = self._locate(access, pointer, mask, "reads")
         source = region.elements(access.type.dtype)
         values = source.take(index) if len(source) else np.zeros(index.shape, source.dtype)
@@ -67,6 +69,35 @@ class Memory:
             if racing is not None:
                 self._report(lanes[racing], f"reads {region.name} that another subgroup wrote")
         return values if in_range is None else np.where(in_range, values, values.dtype.type(0))
+
+    def _load_in_bounds(self, access: Access, pointer: Pointer, mask: Array | None) -> Array | None:
+        """The usual load, checked once a lane and not once an element. None if it is any other."""
+        region, dtype, count = pointer.region, access.type.dtype, access.type.elements
+        if region is None or region.scope != "global" or pointer.offset.ndim != 1:
+            return None
+        start, width = self._lanes.expanded(pointer.offset), count * dtype.itemsize
+        live = _both(self._lanes.active, mask)
+        if live is not None:
+            live = np.broadcast_to(np.atleast_2d(live), (count, len(start)))
+            wanted = live.any(axis=0)
+            if not wanted.any() or (live.strides[0] and (live != wanted).any()):
+                return None
+            start = np.where(wanted, start, start[wanted.argmax()])
+        end = region.size if pointer.limit is None else min(region.size, pointer.limit.min() & ~3)
+        bits = int(np.bitwise_or.reduce(start))
+        if bits < 0 or start.max() + width > end or bits % max(width, access.alignment):
+            return None
+        if width & (width - 1) or width > SECTOR_BYTES:
+            return None
+        if self._traffic is not None:
+            first = start[: self._lanes.threads] + np.arange(0, width, WIDEST_ACCESS)[:, None]
+            self._traffic.record(
+                "global", first, None if live is None else live[: len(first)], WIDEST_ACCESS
+            )
+        if region.touched is not None:
+            region.touched[start // SECTOR_BYTES] = True
+        rows = region.data[: region.size // width * width].view(dtype).reshape(-1, count)
+        return np.ascontiguousarray(rows.take(start >> (width.bit_length() - 1), axis=0).T)
 
     def store(
         self, access: Access, pointer: Pointer, values: Array, mask: Array | None = None

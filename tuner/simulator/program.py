@@ -23,6 +23,14 @@ DISCARD = 1  # The register for results that nothing reads.
 DYNAMIC_SHARED_MEMORY = "__dynamic_shared_memory__"
 
 _CONSTANTS = ("llvm.mlir.constant", "llvm.mlir.poison", "llvm.mlir.undef", "llvm.mlir.zero")
+# Ops that only move elements, with how many of their operands hold those.
+_MOVES = {
+    "llvm.extractelement": 1,
+    "llvm.extractvalue": 1,
+    "llvm.insertelement": 2,
+    "llvm.insertvalue": 2,
+    "llvm.shufflevector": 2,
+}
 
 Step = tuple[Callable[..., Any], int, tuple[int, ...]]  # Function, result, operands.
 
@@ -110,6 +118,7 @@ class _Decoder:
     def __init__(self, function: mlir.Operation) -> None:
         self.registers: list[Any] = [None, None]
         self.cell_bytes = 8
+        self._halves: set[int] = set()  # Values that hold only what f16 can.
         self._numbers: dict[mlir.Value, int] = {}
         self._constants: dict[mlir.Value, Any] = {}
         self._constant_numbers: dict[Any, int] = {}
@@ -136,9 +145,14 @@ class _Decoder:
                 continue
             if name not in DECODERS:
                 raise unsupported(f"the simulator does not implement {name}")
-            semantics = DECODERS[name](Op(op, self._constants, self._types))
-            operands = tuple(map(self._number, op.operands))[: semantics.operands]
+            operands = tuple(map(self._number, op.operands))
+            halves = [number in self._halves for number in operands]
+            semantics = DECODERS[name](Op(op, self._constants, self._types, halves))
+            operands = operands[: semantics.operands]
             result = self._number(op.result) if len(op.results) else DISCARD
+            widens = name == "llvm.fpext" and mlir.element_type(op.operands[0].type) == "f16"
+            if widens or (name in _MOVES and all(halves[: _MOVES[name]])):
+                self._halves.add(result)
             machine = (MACHINE,) if semantics.needs_machine else ()
             block.steps.append((semantics.run, result, machine + operands))
             _count(block, semantics, depths, result, operands)
@@ -154,6 +168,8 @@ class _Decoder:
             self._constant_numbers[key] = len(self.registers)
             self.registers.append(_constant_value(op))
         value = self._constants[result] = self.registers[self._constant_numbers[key]]
+        if name != "llvm.mlir.constant":
+            self._halves.add(self._constant_numbers[key])
         # A block that comes earlier in the text may have numbered it already.
         self.registers[self._numbers.setdefault(result, self._constant_numbers[key])] = value
 

@@ -93,4 +93,4 @@ def select(condition: Array, chosen: Any, other: Any) -> Any:
         if other.region not in (region, None):
             raise unsupported("the simulator cannot hold pointers to two buffers in one value")
         return Pointer(region, np.where(condition, chosen.offset, other.offset), chosen.limit)
-    return np.where(condition, chosen, other)
+    return chosen if condition.all() else np.where(condition, chosen, other)

@@ -32,6 +32,8 @@ def respelled(text: str, *, properties: bool) -> str:
     >>> print(respelled(old, properties=True))
     iree_linalg_ext.attention <indexing_maps = [#m]> {a = 1} ins
     """
+    if "iree_linalg_ext." not in text:
+        return text
     for match in reversed([m for m in _ATTENTION.finditer(text) if m[1]]):
         start = match.end(1)
         if (text[start] == "<") != properties:

@@ -25,7 +25,7 @@ def _takes_properties() -> bool:
 
 def in_installed_syntax(text: str) -> str:
     """`text`, written for any supported release, as the installed compiler parses it."""
-    return respelled(text, properties=_takes_properties()) if "attention" in text else text
+    return respelled(text, properties=_takes_properties()) if "_ext." in text else text
 
 
 class ToolFailure(Exception):

@@ -15,7 +15,7 @@ from tuner.arithmetic import (
     truncate,
     truncated_quotient,
 )
-from tuner.arrays import NIBBLE, Array, pack_nibbles, unpack_nibbles, unsigned
+from tuner.arrays import Array, DType, is_nibble, pack_nibbles, unpack_nibbles, unsigned
 from tuner.simulator import values
 from tuner.simulator.counts import Unit
 from tuner.simulator.ops.table import Op, Semantics, decodes
@@ -30,6 +30,16 @@ def _rounded_once(function: Callable[..., Array]) -> Callable[..., Array]:
 
 def _fused_multiply_add(a: Array, b: Array, c: Array) -> Array:
     return (np.multiply(a, b, dtype=np.float64) + c).astype(c.dtype)
+
+
+# NumPy converts f16 in software, which is slower than looking every value up.
+_WIDENED_HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
+
+
+def _extended(values: Array, dtype: DType) -> Array:
+    if values.dtype == np.float16:
+        values = _WIDENED_HALVES.take(values.view(np.uint16), mode="wrap")
+    return values.astype(dtype, copy=False)
 
 
 _ALU: dict[str, Callable[..., Array]] = {
@@ -90,6 +100,8 @@ _LIBRARY_NAMES = {"fmax": "maxnum", "fmin": "minnum", "rint": "roundeven"}
 
 def _elementwise(op: Op, name: str) -> Semantics:
     unit, table = (Unit.ALU, _ALU) if name in _ALU else (Unit.SPECIAL, _SPECIAL)
+    if table[name] is _fused_multiply_add and op.holds_halves(0) and op.holds_halves(1):
+        return Semantics(lambda a, b, c: a * b + c, unit, op.result.elements)  # `a * b` is exact.
     return Semantics(table[name], unit, op.result.elements)
 
 
@@ -129,7 +141,7 @@ def _shape(op: Op) -> mlir.Shape:
 
 
 _CASTS: dict[str, Callable[..., Array]] = {
-    "llvm.fpext": np.ndarray.astype,
+    "llvm.fpext": _extended,
     "llvm.fptosi": np.ndarray.astype,
     "llvm.fptoui": lambda x, dtype: x.astype(np.uint64).astype(dtype),
     "llvm.fptrunc": np.ndarray.astype,
@@ -157,9 +169,9 @@ def _bitcast(op: Op) -> Semantics:
         by_lane = np.ascontiguousarray(np.atleast_2d(value).T)
         if source.dtype == np.bool_:
             by_lane = np.packbits(by_lane, axis=1, bitorder="little")
-        if source.dtype == NIBBLE:
+        if is_nibble(source.dtype):
             by_lane = pack_nibbles(by_lane)
-        if result.dtype == NIBBLE:
+        if is_nibble(result.dtype):
             by_lane = unpack_nibbles(by_lane.view(np.uint8))
         if result.dtype == np.bool_:
             by_lane = np.unpackbits(by_lane.view(np.uint8), axis=1, bitorder="little")

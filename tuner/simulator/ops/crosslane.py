@@ -16,6 +16,8 @@ def from_lane(lanes: Lanes, value: Array, source: Array) -> Array:
     `source` has an entry for each lane of one subgroup, or of all.
     """
     if len(source) == lanes.subgroup_size:
+        if lanes.active is None:
+            return lanes.by_subgroup(value).take(source, axis=-1).reshape(*value.shape[:-1], -1)
         source = np.tile(source, lanes.count // lanes.subgroup_size)
     origin = lanes.subgroup_start + source
     taken = lanes.expanded(value).take(origin, axis=-1)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from iree.compiler.dialects import llvm
 
-from tuner.arrays import NIBBLE, Array
+from tuner.arrays import Array, is_nibble
 from tuner.simulator.counts import WIDEST_ACCESS, Unit
 from tuner.simulator.memory import Access
 from tuner.simulator.ops.table import Op, Semantics, decodes
@@ -68,7 +68,7 @@ def _integer_to_pointer(op: Op) -> Semantics:
 
 
 def _access(op: Op, type_: NumberType, pointer: int) -> tuple[Access, Unit, int]:
-    if type_.dtype in (np.bool_, NIBBLE) and type_.elements > 1:
+    if (type_.dtype == np.bool_ or is_nibble(type_.dtype)) and type_.elements > 1:
         raise unsupported("the simulator does not implement loads and stores of packed i1 or i4")
     alignment = op.attribute("alignment", 0) or type_.dtype.itemsize
     access = Access(type_, alignment, is_masked=".masked." in op.ir.name)

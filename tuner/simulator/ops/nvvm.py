@@ -1,5 +1,6 @@
 """NVIDIA's ops, as the PTX ISA defines them."""
 
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -41,14 +42,23 @@ def shuffle_source(kind: str, lane: Array, operand: Array, control: Array) -> tu
     return np.where(valid, source, lane), valid
 
 
+@cache
+def _uniform_source(kind: str, operand: int, control: int) -> tuple[Array, Array]:
+    return shuffle_source(kind, np.arange(32), np.array(operand), np.array(control))
+
+
 @decodes("nvvm.shfl.sync")
 def _shuffle(op: Op) -> Semantics:
     kind = next(k for k in ("bfly", "down", "idx", "up") if k in str(op.ir.attributes["kind"]))
     with_validity = is_aggregate(op.ir.result.type)
 
     def shuffle(machine: "Machine", _: Array, value: Array, operand: Array, control: Array) -> Any:
-        source, valid = shuffle_source(kind, machine.lanes.lane, operand, control)
-        taken = from_lane(machine.lanes, value, source)
-        return {(0,): taken, (1,): valid} if with_validity else taken
+        lanes = machine.lanes
+        if operand.size == control.size == 1:
+            source, valid = _uniform_source(kind, int(operand[0]), int(control[0]))
+        else:
+            source, valid = shuffle_source(kind, lanes.lane, operand, control)
+        taken = from_lane(lanes, value, source)
+        return {(0,): taken, (1,): np.resize(valid, lanes.count)} if with_validity else taken
 
     return Semantics(shuffle, Unit.SHUFFLE, needs_machine=True)

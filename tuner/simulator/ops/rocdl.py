@@ -82,12 +82,15 @@ def _dpp(op: Op) -> Semantics:
     row_enabled = op.attribute("rowMask") >> (lane // _ROW)
     bank_enabled = op.attribute("bankMask") >> (lane % _ROW // 4)
     enabled = (row_enabled & bank_enabled & 1) == 1
+    takes_all = enabled.all() and source.min() >= 0
     zero_if_no_source = bool(op.attribute("boundCtrl"))
 
     def update(machine: "Machine", old: Array, value: Array) -> Array:
         lanes = machine.lanes
+        taken = from_lane(lanes, value, np.maximum(source[: lanes.subgroup_size], 0))
+        if takes_all:
+            return taken
         own_source = source[lanes.lane]
-        taken = from_lane(lanes, value, np.maximum(own_source, 0))
         no_source = np.zeros(1, value.dtype) if zero_if_no_source else old
         return np.where(enabled[lanes.lane], np.where(own_source >= 0, taken, no_source), old)
 
@@ -105,7 +108,9 @@ def _swizzle(op: Op) -> Semantics:
         keep, set_, flip = pattern & 31, (pattern >> 5) & 31, (pattern >> 10) & 31
         source = (lane & 32) | (((lane & keep) | set_) ^ flip)
     return Semantics(
-        lambda machine, value: from_lane(machine.lanes, value, source[machine.lanes.lane]),
+        lambda machine, value: from_lane(
+            machine.lanes, value, source[: machine.lanes.subgroup_size]
+        ),
         Unit.SHUFFLE,
         operands=1,
         needs_machine=True,

@@ -1,6 +1,6 @@
 """The table from op names to decoders, and what a decoder is given and gives back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,9 +24,14 @@ class Op:
     """An op being decoded."""
 
     def __init__(
-        self, op: mlir.Operation, constants: Mapping[Any, Any], types: dict[Any, NumberType]
+        self,
+        op: mlir.Operation,
+        constants: Mapping[Any, Any],
+        types: dict[Any, NumberType],
+        halves: Sequence[bool],
     ) -> None:
         self.ir = op
+        self._halves = halves
         self._constants = constants
         self._types = types
 
@@ -42,6 +47,10 @@ class Op:
 
     def operand(self, position: int) -> NumberType:
         return self.number_type(self.ir.operands[position])
+
+    def holds_halves(self, position: int) -> bool:
+        """Whether an operand is known to have been widened from f16."""
+        return self._halves[position]
 
     def constant(self, position: int) -> int | None:
         """The value of an integer operand, if it is a constant."""
