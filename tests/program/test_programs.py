@@ -103,7 +103,7 @@ def test_the_proof_rejects_a_config_that_is_wrong():
 def test_one_spec_covers_every_dispatch_of_a_bytecode_program(tmp_path, target):
     path = tmp_path / "two.mlirbc"
     path.write_bytes(tools.run("iree-opt", TWO_DISPATCHES, "--emit-bytecode"))
-    options = {"target": target, "timer": "estimate", "trials": 4, "shrink": False}
+    options = {"target": target, "timer": "estimate", "trials": 8, "shrink": False}
     results = tuner.search(path, out=tmp_path / "out", **options)
     studies = [results, *results.others]
     assert [len(study.best.config.ops) for study in studies] == [3, 3]

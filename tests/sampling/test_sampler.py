@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import statistics
 
 import optuna
 import pytest
@@ -79,8 +80,16 @@ def test_estimates_guide_it_before_and_after_measurements_come(table, searched):
         for t in searched.trials[:24]
         if t.value
     ]
-    with_prior = run(table, len(estimated) + 12, estimated, seed=1).best_value
-    assert with_prior < run(table, 12, seed=1).best_value
+    unknown = [
+        optuna.create_trial(state=t.state, params=t.params, distributions=t.distributions)
+        for t in estimated
+    ]
+
+    def typical_time(earlier):
+        trials = run(table, len(earlier) + 12, earlier, seed=1).trials
+        return statistics.median(trial.value for trial in trials if trial.value)
+
+    assert typical_time(estimated) < typical_time(unknown)
 
 
 def test_a_small_space_is_exhausted(tmp_path):

@@ -19,7 +19,7 @@ LAG = 4  # The fewest trials that are under way at once.
 
 _RANDOM_TRIALS = 8
 _FEWEST_TIMES = 4
-_BATCH = 4  # Trials that share their pool of draws, and their chances of survival.
+_BATCH = 8  # Trials that share their pool of draws, and their chances of survival.
 _LEADERS = 8
 _PROBE_EVERY = 16
 _POLISH_EVERY = 3

@@ -25,7 +25,7 @@ class Space:
     A point has the knobs of one family, and `family`, `subgroup_size` and `workgroup_size`.
     """
 
-    draws_per_batch = 64
+    draws_per_batch = 128
 
     def __init__(self, tunable: Tunable, restrictions: Mapping[str, Sequence[Any]]) -> None:
         self.tunable = tunable
