@@ -24,7 +24,7 @@ WORKLOADS: dict[str, TestKind] = {
     "softmax": "pipeline",
     "layernorm-unaligned": "pipeline",
 }
-TRIALS = 16
+TRIALS = 10
 
 
 def main() -> None:

@@ -8,7 +8,8 @@ import optuna
 import pytest
 from optuna.trial import TrialState
 
-from tuner.sampling.sampler import ESTIMATE, ModelSampler, SpaceExhausted
+from tuner.sampling.history import ESTIMATE
+from tuner.sampling.sampler import ModelSampler, SpaceExhausted
 from tuner.sampling.table import Table
 
 

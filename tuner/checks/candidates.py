@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from tuner.checks.lines import ANY, LOOPS, Line, literal
+from tuner.checks.lines import ANY, GRID, LOOPS, Line, literal
 
 # FileCheck goes through its input once, so what holds for a whole function needs a second run.
 OPS_PREFIX = "CHECK-OPS"
@@ -57,14 +57,15 @@ def essential(lines: Sequence[Line]) -> list[Check]:
     ]
 
 
-def optional(lines: Sequence[Line]) -> list[Line]:
-    """The first line of each form in each section, the most telling first."""
-    first: dict[tuple[int, str], Line] = {}
+def optional(lines: Sequence[Line]) -> dict[Check, Line]:
+    """For each form in each section, a check that it is there and one that it is there twice."""
+    alike: dict[tuple[int, str], list[Line]] = {}
     for line in lines:
         if not line.op.startswith(_INCIDENTAL):
-            first.setdefault((line.section, line.form), line)
+            alike.setdefault((line.section, line.form), []).append(line)
     rank = {op: position for position, op in enumerate(_PREFERRED)}
-    return sorted(first.values(), key=lambda line: rank.get(line.op, len(rank)))
+    groups = sorted(alike.values(), key=lambda group: rank.get(group[0].op, len(rank)))
+    return {sum(map(check_of, group[:n]), ()): group[0] for n in (1, 2) for group in groups}
 
 
 def worth(line: Line) -> float:
@@ -106,15 +107,21 @@ def masking_selects(lines: Sequence[Line]) -> list[tuple[Line, Line]]:
     return sorted(found, key=lambda pair: not re.search(r"<(0xF|-)", pair[1].rest))
 
 
+def compares_behind(select: Line, lines: Sequence[Line]) -> list[Line]:
+    """The one that gives its condition, or else those of vectors before it."""
+    earlier = [line for line in lines if line.op == "arith.cmpi" and line.number < select.number]
+    direct = [line for line in earlier if line.result == select.operands[0]]
+    return direct[-1:] or [line for line in earlier if "vector<" in line.rest]
+
+
 def _masking(lines: Sequence[Line]) -> Iterator[Check]:
     for select, neutral in masking_selects(lines)[:1]:
-        compares = [x for x in lines if x.op == "arith.cmpi" and x.number < select.number]
-        compares = [line for line in compares if "vector<" in line.rest]
+        compares = compares_behind(select, lines)
         source = next((x for x in compares if x.result == select.operands[0]), None)
         condition = "%{{.+}}"
         before = [Directive(x.number, x.form) for x in compares[-1:]]
         # FileCheck captures from the first line that matches, and does not try again.
-        if source and source is next(x for x in compares if x.form == source.form):
+        if source and source is next(x for x in lines if x.form == source.form):
             condition, before = "%[[VISIBLE]]", [_captured("VISIBLE", source)]
         use = Directive(select.number, f"arith.select {condition}, %{{{{.+}}}}, %[[NEUTRAL]]")
         yield _captured("NEUTRAL", neutral), *before, use
@@ -122,12 +129,17 @@ def _masking(lines: Sequence[Line]) -> Iterator[Check]:
 
 def laid_out(checks: Iterable[Check], lines: Sequence[Line], name: str, *, ops: bool) -> list[str]:
     """The comment lines of a test. With `ops`, those of the second run follow."""
-    directives = sorted({d for check in checks for d in check}, key=lambda d: (d.line, d.pattern))
+    grid = [
+        Directive(x.number, GRID + x.rest.removesuffix(" {"), True) for x in lines if x.op == GRID
+    ]
+    directives = {*grid, *(directive for check in checks for directive in check)}
     label = f"func.func @{name}("
     rows = [
         ("CHECK-LABEL", label),
-        *(("CHECK" if d.is_anchor else "CHECK-DAG", f"  {d.pattern}") for d in directives),
-        *(("CHECK", x.op + x.rest.removesuffix(" {")) for x in lines if "dispatch_config" in x.op),
+        *(
+            ("CHECK" if d.is_anchor else "CHECK-DAG", "  " * (d not in grid) + d.pattern)
+            for d in sorted(directives, key=lambda d: (d.line, d.pattern))
+        ),
     ]
     text = _aligned(rows)
     if not ops:

@@ -1,19 +1,19 @@
 """Choosing few checks that reject many mutants. Every verdict on a mutant is FileCheck's own."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tuner.checks.candidates import (
     OPS_PREFIX,
     Check,
-    check_of,
     essential,
     laid_out,
     optional,
     worth,
 )
 from tuner.checks.filecheck import failing_line
-from tuner.checks.lines import Line, read_lines
+from tuner.checks.lines import read_lines
 from tuner.checks.mutants import broken_outputs
 
 _MOST_LINES = 18
@@ -67,8 +67,8 @@ class _Chooser:
     def __init__(self, ir: str, name: str, mutants: Mapping[str, str], ops: bool) -> None:
         self.lines = read_lines(ir)
         self._ir, self._name, self._mutants, self._ops = ir, name, mutants, ops
-        self._candidates = {check_of(line): line for line in optional(self.lines)}
-        self._forms: dict[str, set[tuple[int, str]]] = {}
+        self._candidates = optional(self.lines)
+        self._forms: dict[str, Counter[tuple[int, str]]] = {}
 
     def text(self, checks: Sequence[Check]) -> list[str]:
         return laid_out(checks, self.lines, self._name, ops=self._ops)
@@ -81,21 +81,28 @@ class _Chooser:
     def survivors(self, checks: Sequence[Check], among: Sequence[str]) -> list[str]:
         return [why for why in among if self.passes(checks, self._mutants[why])]
 
-    def _lacking(self, line: Line, among: Sequence[str]) -> list[str]:
-        """The mutants with no such line: a quick guess at those that its check rejects."""
+    def _lacking(self, check: Check, among: Sequence[str]) -> list[str]:
+        """The mutants with too few such lines: a quick guess at those that `check` rejects."""
         for why in among:
             if why not in self._forms:
-                self._forms[why] = {(x.section, x.form) for x in read_lines(self._mutants[why])}
-        return [why for why in among if (line.section, line.form) not in self._forms[why]]
+                self._forms[why] = Counter(
+                    (x.section, x.form) for x in read_lines(self._mutants[why])
+                )
+        line = self._candidates[check]
+        return [why for why in among if self._forms[why][line.section, line.form] < len(check)]
 
     def best_addition(self, chosen: Sequence[Check], survivors: Sequence[str]) -> Check | None:
-        unused = [x for check, x in self._candidates.items() if check not in chosen]
-        unused.sort(key=lambda line: -len(self._lacking(line, survivors)) * worth(line))
-        for line in unused[:_TRIES_A_ROUND]:
-            extended, aimed_at = [*chosen, check_of(line)], self._lacking(line, survivors)
+        def promise(check: Check) -> float:
+            return (
+                len(self._lacking(check, survivors)) * worth(self._candidates[check]) / len(check)
+            )
+
+        unused = [check for check in self._candidates if check not in chosen]
+        for check in sorted(unused, key=promise, reverse=True)[:_TRIES_A_ROUND]:
+            extended, aimed_at = [*chosen, check], self._lacking(check, survivors)
             if self.survivors(extended, aimed_at) != aimed_at and self.passes(extended, self._ir):
-                return check_of(line)
+                return check
         return None
 
     def makes_no_difference(self, spare: Check, rest: Sequence[Check], hard: Sequence[str]) -> bool:
-        return not self.survivors(rest, self._lacking(self._candidates[spare], hard))
+        return not self.survivors(rest, self._lacking(spare, hard))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 LOOPS = ("scf.for", "scf.forall")
+GRID = "iree_codegen.dispatch_config"
 ANY = "{{.*}}"
 _LINE = re.compile(r"\s*(?:(%[\w#:]+(?:, %[\w#:]+)*) = )?([a-z_]+\.[\w.]+)(.*)")
 _VALUE = re.compile(r"%[\w.$-]+")
@@ -29,7 +30,7 @@ _WHOLE = ("affine.apply", "affine.linearize_index", "affine.min", "arith.constan
 @dataclass(frozen=True)
 class Line:
     number: int
-    section: int  # How many loops begin before it.
+    section: int  # How many loops begin before it. The grid's region counts as one.
     result: str
     op: str
     rest: str
@@ -66,5 +67,5 @@ def read_lines(ir: str) -> list[Line]:
     for number, text in enumerate(ir.splitlines()):
         if match := _LINE.match(text):
             lines.append(Line(number, section, match[1] or "", match[2], match[3]))
-            section += match[2] in LOOPS
+            section += match[2] in (*LOOPS, GRID)
     return lines

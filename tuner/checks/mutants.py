@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tuner.checks.candidates import SYNCHRONIZING, masking_selects
+from tuner.checks.candidates import SYNCHRONIZING, compares_behind, masking_selects
 from tuner.checks.lines import Line, read_lines
 
 
@@ -20,10 +20,11 @@ def broken_outputs(ir: str) -> dict[str, str]:
         for place, line in zip(("first", "last"), found[:1] + found[1:][-1:], strict=False):
             mutants[f"the {place} {op} is dropped"] = without([line])
     for select, neutral in masking_selects(lines)[:1]:
-        mutants["the mask's select is dropped"] = without([select])
-        mutants["the mask's compares are dropped"] = without(
-            line for line in lines if line.op == "arith.cmpi" and "vector<" in line.rest
-        )
+        selects = [line for line, constant in masking_selects(lines) if constant is neutral]
+        mutants["the mask's selects are dropped"] = without(selects)
+        if forms := {line.form for line in compares_behind(select, lines)}:
+            compares = [line for line in lines if line.op == "arith.cmpi" and line.form in forms]
+            mutants["the mask's compares are dropped"] = without(compares)
         changed = f"{neutral.result} = arith.constant dense<1> :{neutral.rest.partition(':')[2]}"
         mutants["masked elements are not neutral"] = ir.replace(text[neutral.number], changed, 1)
     return mutants

@@ -54,7 +54,7 @@ def search(
 ) -> None:
     """Search for the best config, and write it as a lit test and a tuning spec."""
     from tuner.cli import display, summary
-    from tuner.commands.search import default_folder, folder_of
+    from tuner.study.folder import default_folder, folder_of
 
     changes = dict(map(_key_and_value, settings or []))
     with display.live_progress() as progress:

@@ -3,21 +3,19 @@
 import contextlib
 import hashlib
 import math
-import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from tuner.commands.options import DEFAULT_TRIALS, TimerChoice, check_numbers
 from tuner.commands.outputs import write_outputs
-from tuner.commands.sources import Source, load_source
+from tuner.commands.sources import Source, judgeable_source
 from tuner.device.bench import Bench, Devices, local_devices
 from tuner.device.timer import Cache
 from tuner.errors import TunerError, one_of
 from tuner.files import write_atomically
-from tuner.gates.simulation import probe_for, try_reference
+from tuner.gates.simulation import probe_for
 from tuner.kernel.tunable import Tunable
 from tuner.program.spec import spec_flag
 from tuner.progress import Progress
@@ -26,13 +24,12 @@ from tuner.searching.loop import SearchLoop
 from tuner.searching.timing import time_finalists, time_untimed
 from tuner.space.space import Space
 from tuner.study.cost import FEWEST_MEASUREMENTS, Cost
-from tuner.study.folder import OTHER_DISPATCHES
+from tuner.study.folder import RESULTS, default_folder, folder_of
 from tuner.study.records import Subject
 from tuner.study.results import Results
 from tuner.study.study import Study, open_study
 from tuner.toolchain import tools
 from tuner.toolchain.target import Target, load_target
-from tuner.verdict import Rejection
 from tuner.workers.pool import Pool, local_pool
 from tuner.workload.workload import DEFAULT_WORKLOAD, Parameter
 
@@ -80,24 +77,22 @@ def search(
     with contextlib.ExitStack() as stack:
         workers = stack.enter_context(contextlib.closing(local_pool(jobs)))
         compilers: Pool = workers
-        find_devices = partial(local_devices, progress=progress)
+        find_devices: Callable[[str], Devices] = partial(local_devices, progress=progress)
         if scheduler:
             from tuner.searching.cluster import connect  # Only this needs Dask.
 
             cluster = stack.enter_context(connect(scheduler, progress))
             compilers = stack.enter_context(contextlib.closing(cluster.compilers()))
-            find_devices = partial(cluster.devices)
+            find_devices = cluster.devices
         devices = _devices(timer, gpu, find_devices, progress)
         if devices:
             stack.callback(devices.pool.close)
 
-        source = _load(
+        source = judgeable_source(
             workers, progress, str(workload), gpu, settings or {}, dynamic, inputs, dispatch
         )
         root = Path(out or default_folder(source.name, gpu.name, settings, dynamic, dispatch))
-        spec_flag(
-            root / "spec.mlir", gpu
-        )  # Refuses, before any work, a path that IREE cannot load.
+        spec_flag(root / "spec.mlir", gpu)  # Refuses now a path that IREE could not load.
         results: list[Results] = []
         for tunable, left in zip(source.tunables, range(len(source.tunables), 0, -1), strict=True):
             space = Space(tunable, source.restrictions)
@@ -116,42 +111,18 @@ def search(
             loop = SearchLoop(study, space, evaluator, guide=clock, seed=seed, progress=progress)
             loop.run(trials, time.monotonic() + (deadline - time.monotonic()) / left)
             time_finalists(study, evaluator)
-            results.append(
-                write_outputs(
-                    study, clock, workers, progress, shrink=shrink and time.monotonic() < deadline
-                )
-            )
+            shrink = shrink and time.monotonic() < deadline
+            results.append(write_outputs(study, clock, workers, progress, shrink=shrink))
         return results[0].model_copy(update={"others": tuple(results[1:])})
 
 
 def _calibration(folder: Path) -> Cost:
-    measurement = Results.read(folder / "results.json").measurement
+    measurement = Results.read(folder / RESULTS).measurement
     if measurement is None or measurement.calibration is None:
         raise TunerError(
             f"{folder} has fewer than {FEWEST_MEASUREMENTS} timings from a GPU to calibrate with"
         )
     return measurement.calibration
-
-
-def _load(workers: Pool, progress: Progress, name: str, *arguments: object) -> Source:
-    """The kernels whose reference can be evaluated. No candidate of another could be judged."""
-    try:
-        source = workers.run(load_source, name, *arguments)
-    except Rejection as failure:
-        raise TunerError(f"cannot read {name}: {failure.reason}") from None
-    undecided = {}
-    for tunable in source.tunables:
-        try:
-            workers.run(try_reference, tunable.kernel, source.extent)
-        except Rejection as failure:
-            undecided[tunable.kernel.name] = failure.reason
-    tunables = [tunable for tunable in source.tunables if tunable.kernel.name not in undecided]
-    if not tunables:
-        raise TunerError(f"cannot tune {source.name}: {'; '.join(undecided.values())}")
-    source = replace(source, tunables=tunables, skipped=source.skipped | undecided)
-    for note in [*source.notes, *(f"Skipping {n}: {why}." for n, why in source.skipped.items())]:
-        progress.note(note)
-    return source
 
 
 @contextlib.contextmanager
@@ -177,25 +148,6 @@ def _study(folder: Path, source: Source, tunable: Tunable, weights: Cost | None)
         if program and subject.program_file:
             write_atomically(folder / subject.program_file, program.content)
         yield study
-
-
-def folder_of(root: Path, dispatch: str) -> Path:
-    """Where the study of a dispatch other than the first is."""
-    return root / OTHER_DISPATCHES / re.sub(r"\W", "_", dispatch)
-
-
-def default_folder(
-    workload: str,
-    target: str,
-    settings: Mapping[str, Parameter] | None,
-    dynamic: int | None,
-    dispatch: str | None,
-) -> Path:
-    """A folder for each subject, so that the same command resumes and another starts afresh."""
-    changed = dict(settings or {}) | ({"dynamic": dynamic} if dynamic else {})
-    changed |= {"dispatch": dispatch} if dispatch else {}
-    name = "-".join([workload, target, *(f"{key}={changed[key]}" for key in sorted(changed))])
-    return Path("tuner-out", re.sub(r"[^\w.=-]", "_", name))
 
 
 def _devices(

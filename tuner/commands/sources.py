@@ -1,21 +1,24 @@
 """From what the user named, a workload, a program or a pipeline test, to kernels to tune."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from tuner.commands.options import DEFAULT_DYNAMIC
 from tuner.errors import TunerError, unknown_name
+from tuner.gates.simulation import try_reference
 from tuner.kernel.cases import read_cases
 from tuner.kernel.kernel import Supplied
 from tuner.kernel.read import read_dispatch
 from tuner.kernel.tunable import Tunable, aliased, make_tunable
 from tuner.program.arguments import parse_argument
 from tuner.program.dispatches import Dispatch, Program, dispatches_of
+from tuner.progress import Progress
 from tuner.toolchain import tools
 from tuner.toolchain.target import Target
 from tuner.verdict import Rejection
+from tuner.workers.pool import Pool
 from tuner.workload.instantiate import as_program, instantiate
 from tuner.workload.workload import Parameter, load_workload
 
@@ -108,3 +111,24 @@ def unused_input_notes(dispatch: Dispatch) -> list[str]:
         f"{dispatch.name} does not read argument {number} directly, so its values are not used."
         for number in dispatch.unused_arguments
     ]
+
+
+def judgeable_source(workers: Pool, progress: Progress, name: str, *arguments: object) -> Source:
+    """`load_source`, without the kernels whose reference cannot be evaluated."""
+    try:
+        source = workers.run(load_source, name, *arguments)
+    except Rejection as failure:
+        raise TunerError(f"cannot read {name}: {failure.reason}") from None
+    undecided = {}
+    for tunable in source.tunables:
+        try:
+            workers.run(try_reference, tunable.kernel, source.extent)
+        except Rejection as failure:
+            undecided[tunable.kernel.name] = failure.reason
+    tunables = [tunable for tunable in source.tunables if tunable.kernel.name not in undecided]
+    if not tunables:
+        raise TunerError(f"cannot tune {source.name}: {'; '.join(undecided.values())}")
+    source = replace(source, tunables=tunables, skipped=source.skipped | undecided)
+    for note in [*source.notes, *(f"Skipping {n}: {why}." for n, why in source.skipped.items())]:
+        progress.note(note)
+    return source

@@ -1,4 +1,4 @@
-"""Choosing a kernel's push constants and input values ."""
+"""Choosing a kernel's push constants and input values."""
 
 import math
 import re

@@ -3,7 +3,8 @@
 import random
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from optuna import Study
@@ -13,12 +14,14 @@ from optuna.trial import FrozenTrial, TrialState
 
 from tuner.arrays import Array
 from tuner.sampling.domain import Domain, Point
+from tuner.sampling.history import FEWEST_TIMES, fastest_first
 
-ESTIMATE = "estimate"  # A user attribute: a trial's estimated time, where its value is measured.
+if TYPE_CHECKING:  # scikit-learn is slow to import, and a short search never needs it.
+    from tuner.sampling.time_model import TimeModel
+
 LAG = 4  # The fewest trials that are under way at once.
 
 _RANDOM_TRIALS = 8
-_FEWEST_TIMES = 4
 _BATCH = 8  # Trials that share their pool of draws, and their chances of survival.
 _LEADERS = 8
 _PROBE_EVERY = 16
@@ -26,9 +29,7 @@ _POLISH_EVERY = 3
 _LIKELY, _DOUBTFUL = 0.7, 0.3  # Chances of surviving.
 _ATTEMPTS = 400
 _DRAWS_FOR_RANGES = 16
-# The models see no more than this, so a trial costs the same however many came before.
-_MOST_TIMES = 128
-_MOST_OUTCOMES = 320
+_MOST_OUTCOMES = 320  # So that a trial costs the same however many came before.
 
 
 class SpaceExhausted(Exception):
@@ -61,7 +62,6 @@ class ModelSampler(BaseSampler):
         self._features: dict[int, Sequence[float]] = {}
         self._tried: dict[Hashable, int] = {}  # The first trial of each config.
         self._pool: _Pool | None = None
-        self._kernels: dict[int, tuple[Any, Array, Array]] = {}
 
     def suggest(self, study: Study) -> tuple[Any, Point]:
         """`study.ask()`, with every knob suggested."""
@@ -122,13 +122,13 @@ class ModelSampler(BaseSampler):
         return np.array([self._features[trial.number] for trial in trials])
 
     def _pool_for(self, trials: Sequence[FrozenTrial]) -> _Pool:
-        from tuner.sampling import models  # scikit-learn is slow to import.
+        from tuner.sampling.survival import survival_chances
 
         start = len(trials) // _BATCH * _BATCH
         if self._pool and self._pool.start == start:
             return self._pool
         settled, rng = self._settled(trials[:start]), random.Random(f"{self._seed}/pool/{start}")
-        leaders = [trial.params for trial in _fastest_first(settled)[:_LEADERS]]
+        leaders = [trial.params for trial in fastest_first(settled)[:_LEADERS]]
         found: dict[Hashable, Point] = {}
         for draw in range(self._domain.draws_per_batch):
             near = leaders and draw % 3
@@ -140,7 +140,7 @@ class ModelSampler(BaseSampler):
         recent, chances = settled[-_MOST_OUTCOMES:], np.ones(len(found))
         if recent and found:
             survived = np.array([trial.state is not TrialState.PRUNED for trial in recent])
-            chances = models.survival_chances(self._matrix(recent), survived, features)
+            chances = survival_chances(self._matrix(recent), survived, features)
         self._pool = _Pool(start, list(found.values()), list(found), features, chances)
         return self._pool
 
@@ -157,7 +157,7 @@ class ModelSampler(BaseSampler):
             # A region may have been misjudged, or a new compiler may have mended it.
             gain = self._improvement(trials, pool.features[doubtful])
             return pool.points[doubtful[int(np.argmax(gain))]]
-        best = _fastest_first(self._settled(trials))[:1]
+        best = fastest_first(self._settled(trials))[:1]
         if best and len(trials) % _POLISH_EVERY == _POLISH_EVERY - 1:
             # Times are rough at a scale that the model smooths over, so try the best's neighbours.
             changes = (pool.features[likely] != self._matrix(best)).sum(axis=1)
@@ -168,75 +168,16 @@ class ModelSampler(BaseSampler):
         return pool.points[likely[int(np.argmax(gain * (pool.chances[likely] + 0.01) ** 2))]]
 
     def _improvement(self, trials: Sequence[FrozenTrial], candidates: Array) -> Array:
-        from tuner.sampling import models
-
         settled = self._settled(trials)
-        timed = _informative(_fastest_first(settled))
-        if len(timed) < _FEWEST_TIMES:
+        if len(fastest_first(settled)) < FEWEST_TIMES:
             return np.ones(len(candidates))
-        kernel, low, span = self._kernel(settled)
         pending = [t for t in trials[settled[-1].number + 1 :] if t.number in self._features]
-        rows = np.vstack([self._matrix([*timed, *pending]), candidates])
-        rows = ((rows - low) / np.where(span > 0, span, 1))[:, span > 0]
-        known, under_way, wanted = np.split(rows, [len(timed), len(timed) + len(pending)])
-        scores = models.scores_of(np.array([_time(trial) for trial in timed]))
+        return self._time_model.improvement(settled, pending, candidates)
 
-        # Measurements correct a model of the estimates, which may cover far more configs.
-        trend = np.zeros(len(rows))
-        estimated = _informative(sorted(filter(_estimate, settled), key=_estimate))
-        if timed[0].value is not None and len(estimated) >= _FEWEST_TIMES:
-            inputs = ((self._matrix(estimated) - low) / np.where(span > 0, span, 1))[:, span > 0]
-            guesses = models.scores_of(np.array([_estimate(trial) for trial in estimated]))
-            trend = models.posterior(kernel, inputs, guesses).predict(rows)
-            trend -= trend[: len(timed)].mean()
-            at_known = trend[: len(timed)]
-            trend *= max(0, (at_known @ scores + 2) / (at_known @ at_known + 2))
-        residuals = scores - trend[: len(timed)]
-        model, best = models.posterior(kernel, known, residuals), scores.min()
-        if pending:  # Taking them to turn out as predicted spreads a batch out.
-            believed = model.predict(under_way)
-            best = min(best, (believed + trend[len(timed) : -len(wanted)]).min())
-            model = models.posterior(kernel, rows[: -len(wanted)], np.append(residuals, believed))
-        mean, deviation = model.predict(wanted, return_std=True)
-        return models.expected_improvement(mean + trend[-len(wanted) :], deviation, best)
+    @cached_property
+    def _time_model(self) -> "TimeModel":
+        from tuner.sampling.time_model import TimeModel
 
-    def _kernel(self, settled: Sequence[FrozenTrial]) -> tuple[Any, Array, Array]:
-        """Fitted again whenever the times have grown by a third, with each feature's range."""
-        from tuner.sampling import models
-
-        timed = sorted(_fastest_first(settled), key=lambda trial: trial.number)
-        size = _FEWEST_TIMES
-        while size + size // 3 + 1 <= len(timed):
-            size += size // 3 + 1
-        last = timed[size - 1].number
-        if last not in self._kernels:
-            rng, used = random.Random(self._seed), _informative(sorted(timed[:size], key=_time))
-            drawn = filter(None, (self._domain.draw(rng) for _ in range(_DRAWS_FOR_RANGES)))
-            rows = np.vstack([self._matrix(used), *map(self._domain.features, drawn)])
-            low, span = rows.min(axis=0), np.ptp(rows, axis=0)
-            span[0] = span[0] or 1  # The process needs at least one feature.
-            inputs = ((rows[: len(used)] - low) / np.where(span > 0, span, 1))[:, span > 0]
-            scores = models.scores_of(np.array([_time(trial) for trial in used]))
-            self._kernels = {last: (models.fitted_kernel(inputs, scores), low, span)}
-        return self._kernels[last]
-
-
-def _estimate(trial: FrozenTrial) -> float:
-    return trial.user_attrs.get(ESTIMATE) or 0
-
-
-def _time(trial: FrozenTrial) -> float:
-    return trial.value or _estimate(trial)
-
-
-def _fastest_first(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
-    """The measured trials, or until there are enough of those, the estimated ones."""
-    measured = [trial for trial in trials if trial.state is TrialState.COMPLETE]
-    estimated = [trial for trial in trials if trial.value is None and _estimate(trial)]
-    return sorted(measured if len(measured) >= _FEWEST_TIMES else estimated or measured, key=_time)
-
-
-def _informative(ranked: Sequence[FrozenTrial]) -> list[FrozenTrial]:
-    """The better half of what the model has room for, and an even spread of the rest."""
-    half = _MOST_TIMES // 2
-    return [*ranked[:half], *ranked[half :: max(1, -(-(len(ranked) - half) // half))]]
+        rng = random.Random(self._seed)
+        drawn = filter(None, (self._domain.draw(rng) for _ in range(_DRAWS_FOR_RANGES)))
+        return TimeModel(self._matrix, [self._domain.features(point) for point in drawn])

@@ -15,7 +15,8 @@ from tuner.device.statistics import Median
 from tuner.device.timings import Clock
 from tuner.kernel.config import Config
 from tuner.progress import Progress
-from tuner.sampling.sampler import ESTIMATE, LAG, ModelSampler, SpaceExhausted
+from tuner.sampling.history import ESTIMATE
+from tuner.sampling.sampler import LAG, ModelSampler, SpaceExhausted
 from tuner.searching.evaluator import Evaluated, Evaluator
 from tuner.space.family import Point
 from tuner.space.space import Space

@@ -1,9 +1,10 @@
-"""Claiming a study's folder, so that nothing in it is overwritten by mistake."""
+"""Where a study lies, and claiming that folder so that nothing is overwritten by mistake."""
 
 import contextlib
 import fcntl
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from tuner.errors import TunerError
@@ -46,3 +47,22 @@ def claimed(folder: Path, *, create: bool) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def folder_of(root: Path, dispatch: str) -> Path:
+    """Where the study of a dispatch other than the first is."""
+    return root / OTHER_DISPATCHES / re.sub(r"\W", "_", dispatch)
+
+
+def default_folder(
+    workload: str,
+    target: str,
+    settings: Mapping[str, object] | None,
+    dynamic: int | None,
+    dispatch: str | None,
+) -> Path:
+    """A folder for each subject, so that the same command resumes and another starts afresh."""
+    changed = dict(settings or {}) | ({"dynamic": dynamic} if dynamic else {})
+    changed |= {"dispatch": dispatch} if dispatch else {}
+    name = "-".join([workload, target, *(f"{key}={changed[key]}" for key in sorted(changed))])
+    return Path("tuner-out", re.sub(r"[^\w.=-]", "_", name))
