@@ -32,8 +32,9 @@ config.environment["PATH"] = path
 found = shutil.which("filecheck", path=path) or "FileCheck"
 filecheck = lit_config.params.get("filecheck", shlex.quote(found))
 config.substitutions.append((r"(?<= )FileCheck(?= )", filecheck))
-for name in ("%s", "%S", "%t"):  # A path may have spaces.
-    config.substitutions.append((rf"{name}(?=[ ./]|$)", f"'{name}'"))
+quote = '"' if "'" in config.test_source_root else "'"  # A path may have spaces.
+for name in ("%s", "%S", "%t"):
+    config.substitutions.append((rf"{name}(?=[ ./]|$)", quote + name + quote))
 
 
 def output_of(*command):

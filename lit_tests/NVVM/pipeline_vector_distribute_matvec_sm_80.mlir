@@ -6,9 +6,9 @@
 // RUN:   --iree-codegen-llvmgpu-nvvm-lowering-pipeline='include-llvm-lowering=false' \
 // RUN:   %s | FileCheck %s --check-prefix=CHECK-OPS
 
-// The best of 16 configs, by times estimated for NVIDIA A100 80GB SXM from the simulator's counts,
+// The best of 10 configs, by times estimated for NVIDIA A100 80GB SXM from the simulator's counts,
 // not measured.
-// A workgroup of 32 threads takes 1 row, and steps by 256 column.
+// A workgroup of 32 threads takes 4 row, and steps by 256 column.
 // reduction: one subgroup, lanes over 32 column, vectors of 8 column.
 
 #target = #hal.executable.target<"cuda", "cuda-nvptx-fb">
@@ -19,7 +19,7 @@
 #reduction_config = #iree_gpu.lowering_config<{
   subgroup_basis = [[1, 1], [0, 1]],
   lane_basis = [[1, 32], [0, 1]],
-  workgroup = [1, 0],
+  workgroup = [4, 0],
   partial_reduction = [0, 256],
   thread = [0, 8]
 }>
@@ -65,11 +65,11 @@ func.func @matvec_4096x4096_f16() attributes {hal.executable.target = #target, t
 
 // CHECK-LABEL: func.func @matvec_4096x4096_f16(
 //   CHECK-DAG:   %[[STEP:.+]] = arith.constant 32 : index
-//       CHECK:   scf.for {{.*}} step %[[STEP]] {{.*}} -> (vector<1x1x1x1x1x1xf32>)
+//       CHECK:   scf.for {{.*}} step %[[STEP]] {{.*}} -> (vector<4x1x1x1x1x1xf32>)
 //   CHECK-DAG:   vector.transfer_read {{.*}} vector<1x8xf16>
 //   CHECK-DAG:   gpu.subgroup_reduce add {{.*}} cluster(size = 32)
 //       CHECK: iree_codegen.dispatch_config @matvec_4096x4096_f16 workgroup_size = [32, 1, 1] subgroup_size = 32
 
 //   CHECK-OPS-LABEL: func.func @matvec_4096x4096_f16(
 //     CHECK-OPS-NOT:   {{iree_linalg_ext|iree_vector_ext|gpu.barrier}}
-// CHECK-OPS-COUNT-1:   gpu.subgroup_reduce
+// CHECK-OPS-COUNT-4:   gpu.subgroup_reduce

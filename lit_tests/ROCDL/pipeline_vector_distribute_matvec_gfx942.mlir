@@ -6,7 +6,7 @@
 // RUN:   --iree-codegen-llvmgpu-rocdl-lowering-pipeline='include-llvm-lowering=false' \
 // RUN:   %s | FileCheck %s --check-prefix=CHECK-OPS
 
-// The best of 16 configs, by times estimated for AMD Instinct MI300X from the simulator's counts,
+// The best of 10 configs, by times estimated for AMD Instinct MI300X from the simulator's counts,
 // not measured.
 // A workgroup of 64 threads takes 8 row, and steps by 512 column.
 // reduction: one subgroup, lanes over 64 column, vectors of 8 column.

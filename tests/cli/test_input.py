@@ -104,6 +104,6 @@ def test_a_users_template_is_rendered_in_the_sandbox(tmp_path):
     (tmp_path / "mine.j2").write_text("{{ rounded.__globals__['np'] }}")
     with pytest.raises(tuner.TunerError, match="unsafe"):
         tuner.search(tmp_path / "a.toml", **options)
-    ours = (ROOT / "templates/kernels/rows.mlir.j2").read_text()
-    (tmp_path / "mine.j2").write_text(ours.replace("arith.addf", "arith.maximumf"))
+    example = re.search(r"(?s)```jinja\n(.*?)```", (ROOT / "docs/workloads.md").read_text())[1]
+    (tmp_path / "mine.j2").write_text(example)
     assert tuner.search(tmp_path / "a.toml", **options).best
