@@ -12,6 +12,8 @@ SECTOR_BYTES = 32
 _BANKS = 32
 _BANK_BYTES = 4
 WIDEST_ACCESS = 16
+_TOTALS = {"global": "transactions", "shared": "bank_conflicts"}
+_MOST_PATTERNS = 1024
 
 
 class Unit(StrEnum):
@@ -43,21 +45,44 @@ class Traffic:
     def __init__(self, threads: int, subgroup_size: int) -> None:
         self._threads = threads
         self._subgroup = np.arange(threads, dtype=np.int64) // subgroup_size
+        self._seen: dict[tuple[object, ...], int] = {}
         self.totals: Counter[str] = Counter()
 
     def record(self, scope: str, offsets: Array, live: Array | None, size: int) -> None:
+        if scope not in _TOTALS:
+            return
         offsets = offsets[:, : self._threads]
         chosen = np.ones(offsets.shape, np.bool_) if live is None else live[:, : self._threads]
-        # One request is one subgroup's share of one machine instruction.
-        instruction = np.arange(len(offsets))[:, None] * size // WIDEST_ACCESS
-        request = (instruction * self._threads + self._subgroup)[chosen]
-        if scope == "global":
-            sectors = np.unique(request << 32 | offsets[chosen] // SECTOR_BYTES)
-            self.totals["transactions"] += len(sectors)
-        elif scope == "shared" and len(request):
-            words = np.unique(request << 32 | offsets[chosen] // _BANK_BYTES)
-            _, row = np.unique(words >> 32, return_inverse=True)
-            per_bank = np.bincount(row * _BANKS + words % _BANKS, minlength=(row[-1] + 1) * _BANKS)
-            per_bank = per_bank.reshape(-1, _BANKS)
-            needed = -(-per_bank.sum(axis=1) // _BANKS)
-            self.totals["bank_conflicts"] += int((per_bank.max(axis=1) - needed).sum())
+        offsets = offsets[chosen]
+        if not len(offsets):
+            return
+        # A loop repeats its patterns, and moving one by a whole row of banks changes no count.
+        offsets = offsets - (offsets[0] - offsets[0] % (_BANKS * _BANK_BYTES))
+        pattern = scope, size, offsets.tobytes(), chosen.tobytes()
+        if pattern not in self._seen:
+            if len(self._seen) == _MOST_PATTERNS:
+                self._seen.clear()
+            # One request is one subgroup's share of one machine instruction.
+            instruction = np.arange(len(chosen))[:, None] * size // WIDEST_ACCESS
+            requests = (instruction * self._threads + self._subgroup)[chosen]
+            count = _sectors if scope == "global" else _bank_conflicts
+            self._seen[pattern] = count(requests, offsets)
+        self.totals[_TOTALS[scope]] += self._seen[pattern]
+
+
+def _distinct(requests: Array, units: Array) -> Array:
+    """Each pair once, in order, with the request in the upper 32 bits."""
+    return np.unique(requests << 32 | units & 0xFFFF_FFFF)
+
+
+def _sectors(requests: Array, offsets: Array) -> int:
+    return len(_distinct(requests, offsets // SECTOR_BYTES))
+
+
+def _bank_conflicts(requests: Array, offsets: Array) -> int:
+    words = _distinct(requests, offsets // _BANK_BYTES)
+    _, row = np.unique(words >> 32, return_inverse=True)
+    per_bank = np.bincount(row * _BANKS + words % _BANKS, minlength=(row[-1] + 1) * _BANKS)
+    per_bank = per_bank.reshape(-1, _BANKS)
+    needed = -(-per_bank.sum(axis=1) // _BANKS)
+    return int((per_bank.max(axis=1) - needed).sum())
