@@ -107,6 +107,8 @@ def main() -> None:
             compiled = sum(threads.map(lambda test: scripted(tunable, test), tests))
         theirs = len(trials) / (time.monotonic() - started)
         print(f"script: {theirs:.2f} candidates/s; {compiled} of {len(trials)} compile")
+        if compiled < sum(trial.verdict is tuner.Verdict.OK for trial in trials):
+            parser.exit(1, "error: the script failed on right configs, so it is no baseline\n")
         print(f"ratio:  {ours / theirs:.2f}")
 
 
