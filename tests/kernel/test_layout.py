@@ -3,7 +3,7 @@ import pytest
 from support import CASES, VENDORS, changed, cli, outcome_of, tunable, upstream_layout
 
 from tuner.kernel.config import Basis
-from tuner.kernel.layout import layouts_of
+from tuner.kernel.layout import extent_with_padding, layouts_of
 from tuner.simulator.memory import Memory
 
 
@@ -39,6 +39,11 @@ def test_padding_is_that_of_the_last_step(pages, padding):
     key, value = layouts_of(tunable().kernel, upstream_layout(), pages)
     assert [loop.name for loop in value.loops] == ["page", "slot", "n"]
     assert key.is_padding.all(axis=(1, 2)).tolist() == [False] * (8 - padding) + [True] * padding
+
+
+@pytest.mark.parametrize(("timed", "drawn"), [(1, 1), (7, 7), (32, 31)])
+def test_the_extent_that_is_drawn_has_padding(timed, drawn):
+    assert extent_with_padding(tunable().kernel, [upstream_layout()], timed) == drawn
 
 
 def test_check_explains_a_config():

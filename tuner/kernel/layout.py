@@ -49,6 +49,12 @@ def padded_loops(kernel: Kernel, config: Config) -> list[tuple[Loop, int]]:
     ]
 
 
+def extent_with_padding(kernel: Kernel, configs: list[Config], limit: int) -> int:
+    """The largest dynamic extent, up to `limit`, that ends inside a tile of every config."""
+    tiles = [tile for c in configs for loop, tile in padded_loops(kernel, c) if loop.extent is None]
+    return next(n for n in range(limit, 0, -1) if all(n % tile for tile in tiles))
+
+
 def layouts_of(kernel: Kernel, config: Config, extent: int) -> list[Layout]:
     """Of K and V, or of a reduction's input. `extent` is that of the dynamic loops."""
     if config.pipeline != VECTOR_DISTRIBUTE:

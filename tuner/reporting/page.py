@@ -9,7 +9,7 @@ import numpy as np
 
 from tuner.files import write_atomically
 from tuner.kernel.describe import describe, short_forms
-from tuner.kernel.layout import Layout, layouts_of
+from tuner.kernel.layout import Layout, extent_with_padding, layouts_of
 from tuner.reporting import plots
 from tuner.reporting.importance import explained_by_knob
 from tuner.repro.causes import grouped
@@ -51,10 +51,11 @@ def write_report(study: Study, results: Results) -> None:
     shown = {"IREE's default": results.baseline}
     if results.best and results.best != results.baseline:
         shown = {f"The winner, trial {results.best.id}": results.best} | shown
+    extent = extent_with_padding(kernel, [t.config for t in shown.values()], results.dynamic)
     page = render(
         "reports/report.html.j2",
         results=results,
-        is_dynamic=any(loop.extent is None for loop in kernel.root.loops),
+        extent=extent if any(loop.extent is None for loop in kernel.root.loops) else None,
         warnings=list(warnings_of(results)),
         conclusion=list(conclusion(results)),
         command=_command(study, results),
@@ -66,7 +67,7 @@ def write_report(study: Study, results: Results) -> None:
         layouts={
             title: (
                 describe(kernel, t.config),
-                list(map(_picture, layouts_of(kernel, t.config, results.dynamic))),
+                list(map(_picture, layouts_of(kernel, t.config, extent))),
             )
             for title, t in shown.items()
         },
