@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import numpy as np
 
@@ -14,10 +13,11 @@ from tuner.gates.coverage import written_parts
 from tuner.kernel.config import Config
 from tuner.kernel.kernel import Kernel, Role
 from tuner.reference.evaluation import Evaluation, Output, Scenario
+from tuner.reference.recent import evaluation_for
 from tuner.simulator.counts import Counts
 from tuner.simulator.launch import Simulation, simulate
 from tuner.simulator.program import decode
-from tuner.verdict import Rejection, Verdict
+from tuner.verdict import Rejection, Verdict, unsupported
 
 # Above this many multiplications, a device's output is checked on some rows and not on all.
 _WHOLE_REFERENCE_WORK = 1 << 31
@@ -67,12 +67,6 @@ def _scenario(kernel: Kernel, extent: int, *, timed: bool) -> Scenario:
     return Scenario(extent, constants, kernel.supplied.tensors if timed else ())
 
 
-@lru_cache(maxsize=8)
-def evaluation_for(source: str, scenario: Scenario) -> Evaluation:
-    """Candidates of one kernel share their inputs, so a worker evaluates each reference once."""
-    return Evaluation(source, scenario)
-
-
 def timed_evaluation(kernel: Kernel, extent: int) -> Evaluation:
     return evaluation_for(kernel.source, _scenario(kernel, extent, timed=True))
 
@@ -110,6 +104,13 @@ def _scenarios(kernel: Kernel, config: Config, timed: int) -> Iterator[Scenario]
 
 
 def check_execution(llvm: LlvmKernel, config: Config, timed: int) -> Executed:
+    try:
+        return _execute(llvm, config, timed)
+    except MemoryError:  # Our limit, which says nothing about the kernel.
+        raise unsupported("executing it takes more memory than a worker is allowed") from None
+
+
+def _execute(llvm: LlvmKernel, config: Config, timed: int) -> Executed:
     kernel = llvm.kernel
     program = decode(llvm.module, kernel.name)
     extents: list[int] = []

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tuner.arrays import Array, DType, dtype_named
+from tuner.reference.tensor import LARGEST_STEP
 from tuner.toolchain import indexing, mlir
 
 FLOAT_CONSTANT = 0.125  # For a push constant that is a float, which is usually a scale.
@@ -68,7 +69,11 @@ def negative_offset(function: mlir.Operation) -> float:
 def random_floats(
     rng: np.random.Generator, shape: tuple[int, ...], dtype: DType, deviation: float, mean: float
 ) -> Array:
-    return (rng.standard_normal(shape, np.float32) * deviation + mean).astype(dtype)
+    values = np.empty(math.prod(shape), dtype)
+    for start in range(0, len(values), LARGEST_STEP):
+        piece = values[start : start + LARGEST_STEP]
+        piece[...] = rng.standard_normal(len(piece), np.float32) * deviation + mean
+    return values.reshape(shape)
 
 
 def scattered_indices(

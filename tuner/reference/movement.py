@@ -1,5 +1,6 @@
 """Ops that make or rearrange tensors without arithmetic."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -36,8 +37,16 @@ def slice_of(op: mlir.Operation, values: Values) -> tuple[slice, ...]:
 def extract_slice(op: mlir.Operation, values: Values) -> Tensor:
     source = values[op.operands[0]]
     taken = [np.arange(part.start, part.stop, part.step) for part in slice_of(op, values)]
-    # A result of lower rank drops unit axes: match the result's axes from the left.
     result_shape, kept = list(mlir.shape_of(op.result.type)), []
+    # IREE's verifier lets a dispatch's load contradict its own types.
+    if None not in result_shape and math.prod(map(len, taken)) != math.prod(
+        filter(None, result_shape)
+    ):
+        sizes = [len(indices) for indices in taken]
+        raise unsupported(f"{op.name} has the sizes {sizes}, but gives a {op.result.type}")
+    if any(t.max(initial=-1) >= size for t, size in zip(taken, source.shape, strict=True)):
+        raise unsupported(f"{op.name} reaches past its source, of shape {list(source.shape)}")
+    # A result of lower rank drops unit axes: match the result's axes from the left.
     for axis, size in enumerate(mlir.integers(op.attributes["static_sizes"])):
         if result_shape and (size != 1 or result_shape[0] == 1):
             kept.append(axis)
