@@ -18,6 +18,8 @@ from tuner.sampling.history import FEWEST_TIMES, estimate_of, fastest_first, tim
 
 _PRIOR_WIDTH = 1.0  # Of the logarithm of each hyperparameter. Few points must not set many freely.
 _FIT_STEPS = 15
+# Times have cliffs that a smooth model does not expect, so it is too sure of unseen places.
+_DOUBT = 2
 _TRUST = 2  # In the estimate, as so many measurements that agree with it.
 _MOST_TIMES = 128  # So that a trial costs the same however many came before.
 # These matrices are too small for threads, and the cores belong to the workers.
@@ -56,7 +58,7 @@ class TimeModel:
             best = min(best, (believed + trend[under_way]).min())
             model = self._posterior(rows[: wanted[0]], np.append(residuals, believed))
         mean, deviation = model.predict(rows[wanted], return_std=True)
-        return _expected_improvement(mean + trend[wanted], deviation, best)
+        return _expected_improvement(mean + trend[wanted], _DOUBT * deviation, best)
 
     def _trend(self, settled: Sequence[FrozenTrial], rows: Array, scores: Array) -> Array:
         """A model of the estimates, scaled by how well it fits the measured `scores`."""
