@@ -121,7 +121,7 @@ def test_the_end_to_end_test_compiles_and_its_numbers_hold_on_a_cpu(study, tmp_p
     # The same program and data, with no GPU config.
     text = emitted.test.read_text()
     function = re.search(r"(?s)      func\.func.*?\n      }\n", text)[0]
-    aliases = text[text.index("\n#") : text.index("hal.executable private")]
+    aliases = text[text.index("\n#") : text.index("hal.executable public")]
     text = text.replace(function, unconfigured(aliases + function) + "\n").replace(
         "=cuda ", "=local-task "
     )
