@@ -8,25 +8,25 @@
 
 // The best of 10 configs, by times estimated for AMD Instinct MI300X from the simulator's counts,
 // not measured.
-// A workgroup of 128 threads takes 1 b x 32 m x 256 n, and steps by 1 page x 128 slot.
-// QK: subgroups over 2 m, using MFMA_F32_16x16x4_F32.
-// PV: subgroups over 2 m, using MFMA_F32_16x16x4_F32.
+// A workgroup of 64 threads takes 1 b x 16 m x 16 n, and steps by 1 page x 128 slot.
+// QK: one subgroup, using MFMA_F32_16x16x4_F32.
+// PV: one subgroup, using MFMA_F32_16x16x4_F32.
 
 #target = #hal.executable.target<"rocm", "rocm-hsaco-fb">
 #translation = #iree_codegen.translation_info<
   pipeline = #iree_gpu.pipeline<VectorDistribute>
-  workgroup_size = [128, 1, 1] subgroup_size = 64,
+  workgroup_size = [64, 1, 1] subgroup_size = 64,
   {iree_codegen.denormal_fp_math_f32 = #iree_codegen.denormal_fp_math<"preserve-sign">}>
 #attention_config = #iree_gpu.lowering_config<{
-  workgroup = [1, 32, 256, 0, 0, 0],
+  workgroup = [1, 16, 16, 0, 0, 0],
   reduction = [0, 0, 0, 0, 1, 128]
 }>
 #qk_config = #iree_gpu.lowering_config<{
-  subgroup_basis = [[1, 2, 1, 1, 1, 1], [0, 1, 3, 4, 5]],
+  subgroup_basis = [[1, 1, 1, 1, 1, 1], [0, 1, 3, 4, 5]],
   mma_kind = #iree_gpu.mma_layout<MFMA_F32_16x16x4_F32, col_major = true>
 }>
 #pv_config = #iree_gpu.lowering_config<{
-  subgroup_basis = [[1, 2, 1, 1, 1, 1], [0, 1, 2, 4, 5]],
+  subgroup_basis = [[1, 1, 1, 1, 1, 1], [0, 1, 2, 4, 5]],
   mma_kind = #iree_gpu.mma_layout<MFMA_F32_16x16x4_F32, col_major = true>
 }>
 #decomposition = {
@@ -155,15 +155,15 @@ func.func @paged_mla_4x32xDx128x576_f32() attributes {hal.executable.target = #t
 // CHECK-LABEL: func.func @paged_mla_4x32xDx128x576_f32(
 //   CHECK-DAG:   %[[STEP:.+]] = arith.constant 1 : index
 //   CHECK-DAG:   %[[NEUTRAL:.+]] = arith.constant dense<0xFF800000> : vector<1x1x8x1x1x1x1x1x4xf32>
-//   CHECK-DAG:   memref.alloc() : memref<1x32x1x130xf32, #gpu.address_space<workgroup>>
-//   CHECK-DAG:   affine.delinearize_index {{.*}} into (4, 2)
-//       CHECK:   scf.for {{.*}} step %[[STEP]] {{.*}} -> (vector<1x1x16x1x1x1x1x1x4xf32>, vector<1x1x1x1x1x1xf32>, vector<1x1x1x1x1x1xf32>)
+//   CHECK-DAG:   memref.alloc() : memref<1x16x1x130xf32, #gpu.address_space<workgroup>>
+//   CHECK-DAG:   affine.delinearize_index {{.*}} into (4, 2, 32)
+//       CHECK:   scf.for {{.*}} step %[[STEP]] {{.*}} -> (vector<1x1x1x1x1x1x1x1x4xf32>, vector<1x1x1x1x1x1xf32>, vector<1x1x1x1x1x1xf32>)
 //   CHECK-DAG:   %[[VISIBLE:.+]] = arith.cmpi slt, {{.*}} : vector<1x1x8x1x1x1x1x1x4xindex>
 //   CHECK-DAG:   vector.transfer_read {{.*}} vector<1x1x1x1xf32>
 //   CHECK-DAG:   amdgpu.mfma 16x16x4 {{.*}} : f32, f32, vector<4xf32>
 //   CHECK-DAG:   arith.select %[[VISIBLE]], %{{.+}}, %[[NEUTRAL]]
 //   CHECK-DAG:   gpu.subgroup_reduce maximumf {{.*}} cluster(size = 4, stride = 16)
-//       CHECK: iree_codegen.dispatch_config @paged_mla_4x32xDx128x576_f32 workgroup_size = [128, 1, 1] subgroup_size = 64
+//       CHECK: iree_codegen.dispatch_config @paged_mla_4x32xDx128x576_f32 workgroup_size = [64, 1, 1] subgroup_size = 64
 
 //   CHECK-OPS-LABEL: func.func @paged_mla_4x32xDx128x576_f32(
 //     CHECK-OPS-NOT:   {{iree_linalg_ext|iree_vector_ext}}
