@@ -38,9 +38,11 @@ def running_with(mark: str) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=20)
-    parser.add_argument("--trials", type=int, default=150)
-    parser.add_argument("--longest", type=float, default=9, help="seconds before a kill")
+    parser.add_argument("--trials", type=int, default=250)
+    parser.add_argument("--longest", type=float, default=6, help="seconds before a kill")
     options = parser.parse_args()
+    # In a background job SIGINT is ignored, and the searches would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     rng, mark = random.Random(0), uuid.uuid4().hex
     environment = os.environ | {"TUNER_CACHE": "off", "KILL_SEARCH": mark}
     command = [
@@ -64,11 +66,13 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         killed, whole, kept = Path(scratch, "killed"), Path(scratch, "whole"), list[str]()
+        stopped = 0
         for number in range(options.kills):
             search, how = start(killed), signal.SIGINT if number % 3 == 2 else signal.SIGKILL
             time.sleep(delay := rng.uniform(0.3, options.longest))
             search.send_signal(how)
             errors = search.communicate()[1].decode()
+            stopped += search.returncode != 0
             deadline = time.monotonic() + 10
             while (left := running_with(mark)) and time.monotonic() < deadline:
                 time.sleep(0.05)
@@ -84,6 +88,7 @@ def main() -> None:
                 sys.exit(errors)
         if records_in(killed) != records_in(whole) or records_in(killed)[: len(kept)] != kept:
             sys.exit("the trials are not those of a search that was never interrupted")
+        print(f"{stopped} of {options.kills} signals stopped a search that was still running.")
         print(f"All {len(records_in(killed))} trials are those of an uninterrupted search.")
 
 
