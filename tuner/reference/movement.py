@@ -34,19 +34,21 @@ def slice_of(op: mlir.Operation, values: Values) -> tuple[slice, ...]:
     )
 
 
-def extract_slice(op: mlir.Operation, values: Values) -> Tensor:
-    source = values[op.operands[0]]
-    taken = [np.arange(part.start, part.stop, part.step) for part in slice_of(op, values)]
-    result_shape, kept = list(mlir.shape_of(op.result.type)), []
-    # IREE's verifier lets a dispatch's load contradict its own types.
-    if None not in result_shape and math.prod(map(len, taken)) != math.prod(
-        filter(None, result_shape)
-    ):
-        sizes = [len(indices) for indices in taken]
+def _check_slice(op: mlir.Operation, source: Tensor, taken: Sequence[Array]) -> None:
+    """IREE's verifier lets a dispatch's load contradict its own types."""
+    sizes, declared = [len(indices) for indices in taken], mlir.shape_of(op.result.type)
+    if None not in declared and math.prod(sizes) != math.prod(filter(None, declared)):
         raise unsupported(f"{op.name} has the sizes {sizes}, but gives a {op.result.type}")
     if any(t.max(initial=-1) >= size for t, size in zip(taken, source.shape, strict=True)):
         raise unsupported(f"{op.name} reaches past its source, of shape {list(source.shape)}")
+
+
+def extract_slice(op: mlir.Operation, values: Values) -> Tensor:
+    source = values[op.operands[0]]
+    taken = [np.arange(part.start, part.stop, part.step) for part in slice_of(op, values)]
+    _check_slice(op, source, taken)
     # A result of lower rank drops unit axes: match the result's axes from the left.
+    result_shape, kept = list(mlir.shape_of(op.result.type)), []
     for axis, size in enumerate(mlir.integers(op.attributes["static_sizes"])):
         if result_shape and (size != 1 or result_shape[0] == 1):
             kept.append(axis)
