@@ -3,6 +3,8 @@
 import json
 import pickle
 import shutil
+import signal
+import subprocess
 import sys
 import venv
 import zipfile
@@ -194,6 +196,18 @@ def test_timings_of_another_study_are_refused(trip):
 def test_damaged_timings_are_refused(trip, damage):
     (trip / "bad.json").write_text(damage((trip / "timings.json").read_text()))
     assert_refused(cli("rank", "study", "bad.json", cwd=trip), "bad.json", "damaged")
+
+
+def test_ctrl_c_ends_a_running_bundle_quietly(trip, host):
+    with subprocess.Popen(
+        [host, "bundle.zip", "-o", "t.json", "--timer=cpu"],
+        cwd=trip,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert any(line.startswith(b"Timing on") for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        assert (process.stderr.read(), process.wait()) == (b"", 130)
 
 
 def test_a_damaged_bundle_is_refused(trip, host):

@@ -1,12 +1,13 @@
-"""The entry point. A command imports what it needs when it runs, so that `--help` is quick."""
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
 import sys
 
 import typer
 
 from tuner.cli import measuring, testing, tuning
-from tuner.cli.status import BAD_INPUT, INTERRUPTED
+from tuner.cli.status import BAD_INPUT
 from tuner.errors import TunerError
+from tuner.interrupts import INTERRUPTED
 
 app = typer.Typer(
     help="Find the fastest correct VectorDistribute config for an IREE GPU kernel.",

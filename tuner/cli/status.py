@@ -2,7 +2,7 @@
 
 import tuner
 
-NEGATIVE_RESULT, BAD_INPUT, UNDECIDED, INTERRUPTED = 1, 2, 3, 130
+NEGATIVE_RESULT, BAD_INPUT, UNDECIDED = 1, 2, 3
 
 
 def status_of(results: "tuner.Results") -> int:

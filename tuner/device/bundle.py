@@ -33,6 +33,7 @@ _CARRIED = (
         "arrays.py",
         "errors.py",
         "files.py",
+        "interrupts.py",
         "limits.py",
         "progress.py",
         "verdict.py",
@@ -52,12 +53,17 @@ if damaged or sys.version_info < (3, 10):
     cause = "is damaged: %s" % damaged if damaged else "needs Python 3.10 or later"
     sys.stderr.write("error: %s %s\\n" % (sys.argv[0], cause))
     sys.exit(2)
-try:
-    from tuner.device.standalone import {main}
-except ImportError as error:
-    sys.stderr.write("error: %s is not installed\\n" % error.name)
-    sys.exit(2)
-{main}()
+from tuner.interrupts import run_interruptibly
+
+def start():
+    try:
+        from tuner.device.standalone import {main}
+    except ImportError as error:
+        sys.stderr.write("error: %s is not installed\\n" % error.name)
+        sys.exit(2)
+    {main}()
+
+run_interruptibly(start)
 """
 
 

@@ -72,5 +72,3 @@ def _exit_after(run: Callable[[], bool]) -> None:
     except TunerError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
-    except KeyboardInterrupt:
-        sys.exit(130)
