@@ -30,7 +30,7 @@ def test_a_worker_stays_warm(worker):
     ("task", "verdict", "words"),
     [
         ((support.segfault,), Verdict.CRASHED, "Segmentation fault"),
-        ((support.allocate, 2 << 30), Verdict.CRASHED, "out of the memory"),
+        ((support.allocate, 2 << 30), Verdict.UNSUPPORTED, "more memory"),
         ((divmod, 1, 0), Verdict.UNSUPPORTED, "ZeroDivisionError"),
     ],
 )

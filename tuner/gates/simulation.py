@@ -106,7 +106,7 @@ def _scenarios(kernel: Kernel, config: Config, timed: int) -> Iterator[Scenario]
 def check_execution(llvm: LlvmKernel, config: Config, timed: int) -> Executed:
     try:
         return _execute(llvm, config, timed)
-    except MemoryError:  # Our limit, which says nothing about the kernel.
+    except MemoryError:  # Caught here, not by the worker, so that code generation is still tried.
         raise unsupported("executing it takes more memory than a worker is allowed") from None
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import TunerError
-from tuner.verdict import Rejection, Verdict, unsupported
+from tuner.verdict import Rejection, unsupported
 
 _LEAST_FREE_BYTES = 4 << 20
 
@@ -44,8 +44,8 @@ def _attempt(function: Any, arguments: tuple[Any, ...]) -> tuple[Any, Exception 
         return function(*arguments), None
     except (Rejection, TunerError) as error:
         return None, error
-    except MemoryError:
-        return None, Rejection(Verdict.CRASHED, "it ran out of the memory allowed to a worker")
+    except MemoryError:  # Our limit, which says nothing about the kernel or the compiler.
+        return None, unsupported("it takes more memory than a worker is allowed")
     except OSError as error:  # A full disk, say: no fault of the candidate's.
         return None, TunerError(f"a worker failed: {error}")
     except Exception as error:
