@@ -64,3 +64,16 @@ def test_workers_end_when_their_parent_is_killed(tmp_path):
         assert all(map(support.is_running, pids))
         parent.kill()
     support.wait_until(lambda: not any(map(support.is_running, pids)))
+
+
+def test_ctrl_c_while_a_worker_ends_leaves_no_scratch_folder(worker, monkeypatch):
+    scratch, communicate = Path(worker.run(os.getenv, "TMPDIR")), subprocess.Popen.communicate
+
+    def interrupted(popen):
+        communicate(popen)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(subprocess.Popen, "communicate", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        worker.close()
+    assert not scratch.exists()

@@ -61,14 +61,19 @@ class _Process:
 
     def end(self) -> str:
         """Kill it if need be, clean up, and say how it ended."""
-        self.kill()
-        self.popen.communicate()
-        self.connection.close()
+        try:
+            self.kill()
+            self.popen.communicate()
+            return self._how_it_ended()
+        finally:  # Ctrl-C may strike the wait, and a killed worker cannot clean up after itself.
+            self.connection.close()
+            shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def _how_it_ended(self) -> str:
         status = self.popen.returncode
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         with contextlib.suppress(OSError, IndexError):
             how = f"{how}: {(self.scratch / 'log').read_text(errors='replace').splitlines()[-1]}"
-        shutil.rmtree(self.scratch, ignore_errors=True)
         return str(how)
 
 
