@@ -24,3 +24,10 @@ def test_the_last_word_is_the_samplers_figure(tmp_path):
     output = bench("bench_sampler.py", tmp_path / "space.csv", "--seeds=1", "--timings=16")
     assert output.splitlines()[-1].startswith("tuner")
     assert output.split()[-1] == "1.000"  # 16 timings with no repeat are the whole space.
+
+
+def test_every_search_of_the_scaling_table_is_measured():
+    output = bench("bench_scaling.py", "row-sum", "--searches", "3x2")
+    trials, jobs, seconds, sampler_seconds, peak_mib = map(float, output.splitlines()[1].split())
+    assert (trials, jobs) == (3, 2)
+    assert min(seconds, sampler_seconds, peak_mib) > 0
