@@ -6,19 +6,18 @@ their compilers, summed and sampled each second.
 
 import argparse
 import contextlib
-import os
 import tempfile
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import psutil
-from bench_throughput import Stopwatch
+from timed_search import timed_search
 
 import tuner
-from tuner import cache
 from tuner.sampling.sampler import ModelSampler
 
 
@@ -46,18 +45,8 @@ def row_for(workload: str, target: str, trials: int, jobs: int) -> str:
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(ModelSampler, "suggest", timed_suggest),
     ):
-        watch = Stopwatch()
-        results = tuner.search(
-            workload,
-            target=target,
-            trials=trials,
-            jobs=jobs,
-            timer="estimate",
-            shrink=False,
-            out=folder,
-            progress=watch,
-        )
-    seconds, peak_mib = watch.stopped - watch.started, max(memory) >> 20
+        results, seconds = timed_search(workload, target, trials, jobs, Path(folder))
+    peak_mib = max(memory) >> 20
     return f"{len(results.trials):6} {jobs:5} {seconds:8.1f} {sum(sampling):14.3f} {peak_mib:9}"
 
 
@@ -78,7 +67,6 @@ def main() -> None:
         metavar="TRIALSxJOBS",
     )
     options = parser.parse_args()
-    os.environ[cache.VARIABLE] = "off"
 
     print("trials  jobs  seconds  sampler CPU s  peak MiB", flush=True)
     for trials, jobs in options.searches:

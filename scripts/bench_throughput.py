@@ -14,8 +14,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from timed_search import timed_search
+
 import tuner
-from tuner import cache
 from tuner.gates.simulation import timed_evaluation
 from tuner.kernel.tunable import Tunable
 from tuner.resources import render
@@ -23,17 +24,6 @@ from tuner.study.study import open_study
 
 COMMANDS = Path(sysconfig.get_path("scripts"))
 CHECKS = "// CHECK: func.func\n// CHECK-NOT: iree_linalg_ext\n// CHECK: dispatch_config\n"
-
-
-class Stopwatch(tuner.Progress):
-    """Stops at the last trial. The spec and the test are written once, however many there are."""
-
-    def __init__(self) -> None:
-        self.started = self.stopped = time.monotonic()
-
-    def advance(self, verdict: tuner.Verdict | None = None) -> None:
-        if verdict:
-            self.stopped = time.monotonic()
 
 
 def as_executable(tunable: Tunable, config: tuner.Config, extent: int) -> str:
@@ -70,25 +60,17 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--only-tuner", action="store_true")
     options = parser.parse_args()
-    os.environ[cache.VARIABLE] = "off"
 
     with tempfile.TemporaryDirectory() as scratch:
-        watch, folder = Stopwatch(), Path(scratch, "study")
+        folder = Path(scratch, "study")
         try:
-            results = tuner.search(
-                options.workload,
-                target=options.target,
-                trials=options.trials,
-                jobs=options.jobs,
-                timer="estimate",
-                shrink=False,
-                out=folder,
-                progress=watch,
+            results, seconds = timed_search(
+                options.workload, options.target, options.trials, options.jobs, folder
             )
         except tuner.TunerError as error:
             parser.exit(2, f"error: {error}\n")
         trials = results.trials
-        ours = len(trials) / (watch.stopped - watch.started)
+        ours = len(trials) / seconds
         late = [trial.verdict is tuner.Verdict.OK for trial in trials[len(trials) // 2 :]]
         print(f"tuner:  {ours:.2f} candidates/s; {sum(late)} of the last {len(late)} are ok")
         if options.only_tuner:
