@@ -9,6 +9,8 @@ import time
 from functools import cache
 from pathlib import Path
 
+import pytest
+
 from tuner.gates.compilation import LlvmKernel
 from tuner.gates.lowering import lower
 from tuner.gates.pipeline import Candidate, run_gates
@@ -82,6 +84,13 @@ def cli(*arguments, **options):
 
 def lit(*arguments):
     return run(SCRIPTS / "lit", "-v", *arguments)
+
+
+def required(path, name):
+    """The path of a program. Without one the test is skipped, or fails if CI is set."""
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on PATH")
+    return path
 
 
 def assert_refused(process, *words):

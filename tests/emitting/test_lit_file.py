@@ -1,12 +1,12 @@
 """Emitted tests, under real lit with both FileChecks."""
 
 import contextlib
-import os
 import re
+import shlex
 import shutil
 
 import pytest
-from support import SMALL, VENDORS, assert_refused, cli, lit, run, tunable
+from support import SMALL, VENDORS, assert_refused, cli, lit, required, run, tunable
 
 import tuner
 from tuner.checks.filecheck import llvm_filecheck
@@ -15,11 +15,6 @@ from tuner.kernel.tunable import unconfigured
 from tuner.toolchain.installation import installation
 from tuner.toolchain.target import executable_target
 from tuner.workers.pool import local_pool
-
-LLVM = f"-Dfilecheck={llvm_filecheck()} --enable-var-scope"
-needs_llvm = pytest.mark.skipif(
-    not (llvm_filecheck() or os.environ.get("CI")), reason="LLVM's FileCheck is not installed"
-)
 
 
 @pytest.fixture(scope="module")
@@ -92,10 +87,10 @@ def test_every_kind_passes_or_is_skipped(study):
     assert re.search(r"Unsupported: 1\b", process.stdout)
 
 
-@needs_llvm
 def test_llvms_filecheck_agrees(study):
+    command = shlex.quote(required(llvm_filecheck(), "LLVM's FileCheck"))
     tuner.emit(study, kind="padding")
-    process = lit(LLVM, study / "lit")
+    process = lit(f"-Dfilecheck={command} --enable-var-scope", study / "lit")
     assert process.returncode == 0, process.stdout
 
 

@@ -1,7 +1,6 @@
 """The report, in a real browser."""
 
 import json
-import os
 import shutil
 import socket
 import subprocess
@@ -9,13 +8,12 @@ import urllib.request
 
 import pytest
 from playwright.sync_api import sync_playwright
-from support import SCRIPTS, SMALL, cli, wait_until
+from support import SCRIPTS, SMALL, cli, required, wait_until
 
 import tuner
 from tuner.reporting.page import write_report
 from tuner.study.study import open_study
 
-BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
 HOSTILE = '</td></script><img src=x onerror="console.error(1)"> $x$ & {{ 1 }}'
 
 
@@ -28,10 +26,9 @@ def study(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (BROWSER or os.environ.get("CI")):
-        pytest.skip("Chromium is not installed")
+    path = required(shutil.which("chromium") or shutil.which("google-chrome"), "Chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=BROWSER)
+        yield playwright.chromium.launch(executable_path=path)
 
 
 @pytest.fixture

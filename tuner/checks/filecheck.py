@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import re
 import shutil
 import subprocess
@@ -32,7 +33,14 @@ def failing_line(checks: str, output: str, prefixes: Sequence[str] = ("CHECK",))
 
 @cache
 def llvm_filecheck() -> str | None:
-    names = ["FileCheck", *(f"FileCheck-{version}" for version in range(30, 14, -1))]
+    """`FileCheck` on PATH, or else the newest `FileCheck-N`, as Debian names it, or None."""
+    versions = {
+        int(version)
+        for folder in os.get_exec_path()
+        for file in Path(folder).glob("FileCheck-*")
+        if (version := file.name.removeprefix("FileCheck-")).isdecimal()
+    }
+    names = ["FileCheck", *(f"FileCheck-{version}" for version in sorted(versions, reverse=True))]
     return next(filter(None, map(shutil.which, names)), None)
 
 
