@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import subprocess
 import sys
@@ -24,6 +25,10 @@ def pids_in(file):
 
 def test_a_worker_stays_warm(worker):
     assert worker.run(os.getpid) == worker.run(os.getpid) != os.getpid()
+
+
+def test_every_task_has_its_garbage_collected(worker):
+    assert [worker.run(gc.isenabled) for _ in range(2)] == [True, True]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import resource
 import shutil
@@ -10,6 +11,7 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -29,14 +31,24 @@ def serve(descriptor: int, memory_bytes: int, scratch: str) -> None:
             resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
     connection = Connection(descriptor)
     with contextlib.suppress(EOFError, OSError):
-        while True:
-            function, arguments = connection.recv()
+        for function, arguments in _tasks(connection):
             answer = _attempt(function, arguments)
             # A compiler that could not write its files fails in ways that look like a verdict.
             if shutil.disk_usage(scratch).free < _LEAST_FREE_BYTES:
                 answer = None, TunerError(f"the disk that holds {Path(scratch).parent} is full")
             connection.send(answer)
     threading.Event().wait()
+
+
+def _tasks(connection: Connection) -> Iterator[tuple[Any, tuple[Any, ...]]]:
+    """Unpickling the first imports its libraries, whose objects are never worth collecting."""
+    gc.disable()
+    task = connection.recv()
+    gc.freeze()
+    gc.enable()
+    while True:
+        yield task
+        task = connection.recv()
 
 
 def _attempt(function: Any, arguments: tuple[Any, ...]) -> tuple[Any, Exception | None]:
