@@ -32,7 +32,7 @@ def test_a_database_that_was_never_finished_is_made_again(tmp_path):
     assert tuner.search(target="sm_80", out=tmp_path, **options).best
 
 
-def test_a_write_that_fails_is_one_line_and_the_search_resumes(tmp_path):
+def test_a_write_that_fails_is_one_line_and_the_search_resumes(tmp_path, monkeypatch):
     assert cli(*SEARCH, "--trials=2", "--out", tmp_path).returncode == 0
     before = (tmp_path / "results.json").read_text()
 
@@ -40,6 +40,7 @@ def test_a_write_that_fails_is_one_line_and_the_search_resumes(tmp_path):
         size = (tmp_path / "study.db").stat().st_size
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # Python would keep a truncated .pyc.
     assert_refused(cli(*SEARCH, "--trials=6", "--out", tmp_path, preexec_fn=no_room))
     assert (tmp_path / "results.json").read_text() == before
     assert cli(*SEARCH, "--trials=6", "--out", tmp_path).returncode == 0
