@@ -54,7 +54,7 @@ def main() -> None:
         "--timer=estimate",
         *SMALL,
     ]
-    command += [f"--trials={options.trials}", "--no-shrink", "--out"]
+    command += [f"--trials={options.trials}", "--jobs=2", "--no-shrink", "--out"]
 
     def start(folder: Path) -> subprocess.Popen[bytes]:
         return subprocess.Popen(

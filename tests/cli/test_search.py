@@ -15,7 +15,7 @@ TRIALS = 6
 def searched(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("search") / "a study?"
     command = ["search", f"--target={request.param}", *SMALL_FLAGS, "--timer=estimate"]
-    process = cli(*command, f"--trials={TRIALS}", "--out", folder)
+    process = cli(*command, f"--trials={TRIALS}", "--jobs=2", "--out", folder)
     assert process.returncode == 0, process.stderr
     return command, folder, process
 
