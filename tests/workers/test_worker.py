@@ -9,6 +9,7 @@ import pytest
 import support
 
 from tuner.verdict import Rejection, Verdict
+from tuner.workers.pool import local_pool
 from tuner.workers.worker import Limits, Worker
 
 
@@ -82,3 +83,8 @@ def test_ctrl_c_while_a_worker_ends_leaves_no_scratch_folder(worker, monkeypatch
     with pytest.raises(KeyboardInterrupt):
         worker.close()
     assert not scratch.exists()
+
+
+def test_a_pool_has_a_worker_for_each_usable_core(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 2, 5}, raising=False)
+    assert (local_pool().slots, local_pool(jobs=2).slots) == (3, 2)
