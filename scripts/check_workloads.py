@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import tuner
+from tuner.errors import unknown_name
 
 VENDORS = ("sm_80", "gfx942")
 LIT = Path(sysconfig.get_path("scripts"), "lit")
@@ -48,6 +49,10 @@ def main() -> None:
     ]
     rows = [(workload, target) for workload in workloads for target in VENDORS]
     rows += [("paged-attention", t.name) for t in listed.targets if t.name not in VENDORS]
+    known = list(dict.fromkeys(name for pair in rows for name in pair))
+    for name in options.only:
+        if name not in known:  # It would select no row, and so pass.
+            parser.exit(2, f"error: {unknown_name('workload or target', name, known)}\n")
     failed = False
     with tempfile.TemporaryDirectory() as scratch:
         for workload, target in rows:

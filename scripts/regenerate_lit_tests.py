@@ -1,13 +1,14 @@
 """Rewrite `lit_tests/` from short seeded searches, and print each test's mutation score."""
 
+import argparse
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 
 import tuner
 from tuner.commands.options import TestKind
 from tuner.emitting.lit_file import write_lit_config
+from tuner.errors import unknown_name
 
 LIT_TESTS = Path(__file__).parent.parent / "lit_tests"
 FOLDERS = {"sm_80": "NVVM", "gfx942": "ROCDL"}
@@ -27,10 +28,12 @@ WORKLOADS: dict[str, TestKind] = {
 TRIALS = 10
 
 
-def main() -> None:
-    """With arguments, only the workloads that they name."""
+def regenerate(workloads: list[str]) -> None:
+    for workload in workloads:
+        if workload not in WORKLOADS:
+            raise unknown_name("workload", workload, WORKLOADS)
     write_lit_config(LIT_TESTS)
-    for workload in sys.argv[1:] or WORKLOADS:
+    for workload in workloads:
         for target, folder in FOLDERS.items():
             with tempfile.TemporaryDirectory() as out:
                 tuner.search(
@@ -44,6 +47,15 @@ def main() -> None:
                 if (workload, target) == ("paged-attention", "sm_80"):
                     padding = tuner.emit(out, kind="padding").test
                     shutil.copy(padding, LIT_TESTS / "gpu_apply_padding_paged_attention.mlir")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help="only these")
+    try:
+        regenerate(parser.parse_args().workloads)
+    except tuner.TunerError as error:
+        parser.exit(2, f"error: {error}\n")
 
 
 if __name__ == "__main__":

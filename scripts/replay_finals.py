@@ -11,8 +11,10 @@ from pathlib import Path
 
 from tuner.device.finals import choose_finalists, race
 from tuner.device.tasks import SURVEY_SAMPLES
+from tuner.errors import TunerError
 from tuner.sampling.table import Table
 
+SURVEYED = 200
 Recorded = list[tuple[float, float]]
 
 
@@ -40,13 +42,17 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=200)
     options = parser.parse_args()
     for path in options.spaces:
-        recorded, rng, repeats = read(path), random.Random(0), range(options.repeats)
-        leaders = sorted(recorded)[:200]  # The closest field there is.
-        at_random = sum(picks_well(rng.sample(recorded, 200), rng) for _ in repeats)
-        among_best = sum(picks_well(rng.sample(leaders, 200), rng) for _ in repeats)
+        try:
+            recorded = read(path)
+        except TunerError as error:
+            parser.exit(2, f"error: {error}\n")
+        rng, repeats, size = random.Random(0), range(options.repeats), min(SURVEYED, len(recorded))
+        leaders = sorted(recorded)[:size]  # The closest field there is.
+        at_random = sum(picks_well(rng.sample(recorded, size), rng) for _ in repeats)
+        among_best = sum(picks_well(rng.sample(leaders, size), rng) for _ in repeats)
         print(
-            f"{path.name}: {at_random}/{options.repeats} among 200 random configs, "
-            f"{among_best}/{options.repeats} among the 200 fastest"
+            f"{path.name}: {at_random}/{options.repeats} among {size} random configs, "
+            f"{among_best}/{options.repeats} among the {size} fastest"
         )
 
 

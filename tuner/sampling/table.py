@@ -1,9 +1,11 @@
 """Recorded GPU timings as a space, to judge a search without a GPU."""
 
+import contextlib
 import csv
 import gzip
 import math
 import random
+import zlib
 from collections import defaultdict
 from pathlib import Path
 
@@ -21,15 +23,15 @@ class Table:
     draws_per_batch = 1500
 
     def __init__(self, path: Path) -> None:
-        content = read_bytes(path)
-        text = (gzip.decompress(content) if path.suffix == ".gz" else content).decode("utf-8-sig")
-        rows = list(csv.DictReader(text.splitlines()))
+        rows = _rows_of(path)
         if not rows or "time_ms" not in rows[0]:
             raise TunerError(f"{path} has no rows with a time_ms column")
         knobs = [name for name in rows[0] if name not in ("time_ms", "stdev_ms")]
         self.domains = {knob: sorted({row[knob] for row in rows}) for knob in knobs}
-        self.times = {self.key(r): float(r["time_ms"]) if r["time_ms"] else None for r in rows}
-        self.deviations = {self.key(row): float(row.get("stdev_ms") or 0) for row in rows}
+        self.times = {self.key(row): _time(path, row["time_ms"]) for row in rows}
+        if not any(self.times.values()):
+            raise TunerError(f"{path} has no config that has a time")
+        self.deviations = {self.key(row): _time(path, row.get("stdev_ms")) or 0 for row in rows}
         self._rows = list(self.times)
         self._encoded = [_encoded(values) for values in self.domains.values()]
         self._alike: dict[tuple[int, Row], list[Row]] = defaultdict(list)  # But for one knob.
@@ -50,6 +52,24 @@ class Table:
     def features(self, point: Point) -> list[float]:
         values = zip(self._encoded, self.key(point), strict=True)
         return [number for encoded, value in values for number in encoded[value]]
+
+
+def _rows_of(path: Path) -> list[dict[str, str]]:
+    content = read_bytes(path)
+    try:
+        text = (gzip.decompress(content) if path.suffix == ".gz" else content).decode("utf-8-sig")
+        return list(csv.DictReader(text.splitlines(), restval=""))
+    except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeDecodeError, csv.Error) as error:
+        raise TunerError(f"{path} cannot be read as CSV: {error}") from None
+
+
+def _time(path: Path, text: str | None) -> float | None:
+    if not text:
+        return None
+    with contextlib.suppress(ValueError):
+        if float(text) >= 0:
+            return float(text)
+    raise TunerError(f"{path}: '{text}' is not a time in milliseconds")
 
 
 def _encoded(values: list[str]) -> dict[str, list[float]]:

@@ -1,9 +1,10 @@
-"""The benchmarks measure what they say. No test here asserts a speed."""
+"""The scripts refuse bad input, and measure what they say. No test here asserts a speed."""
 
 import itertools
 import re
 import sys
 
+import pytest
 from support import ROOT, run
 
 
@@ -31,3 +32,24 @@ def test_every_search_of_the_scaling_table_is_measured():
     trials, jobs, seconds, sampler_seconds, peak_mib = map(float, output.splitlines()[1].split())
     assert (trials, jobs) == (3, 2)
     assert min(seconds, sampler_seconds, peak_mib) > 0
+
+
+@pytest.mark.parametrize(
+    ("script", "argument", "cause"),
+    [
+        ("regenerate_lit_tests.py", "sofmax", "did you mean 'softmax'"),
+        ("check_workloads.py", "sofmax", "did you mean 'softmax'"),
+        ("replay_finals.py", "absent.csv", "absent.csv"),
+    ],
+)
+def test_a_wrong_name_gets_one_line(script, argument, cause):
+    process = run(sys.executable, ROOT / "scripts" / script, argument)
+    (line,) = process.stderr.splitlines()
+    assert process.returncode == 2
+    assert cause in line
+
+
+def test_finals_are_replayed_on_a_space_smaller_than_a_survey(tmp_path):
+    (tmp_path / "space.csv").write_text("a,time_ms,stdev_ms\n1,1,0.001\n2,2,0.001\n3,,\n")
+    output = bench("replay_finals.py", tmp_path / "space.csv", "--repeats=2")
+    assert "2/2 among 2 random configs" in output
